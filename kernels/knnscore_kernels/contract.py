@@ -1,0 +1,8 @@
+"""What a caller may ask of the kernel. Imports neither TensorFlow nor NumPy."""
+
+from typing import Final, Literal
+
+MetricName = Literal["l1", "l2", "cosine"]
+
+MAX_K: Final = 1024
+"""The most neighbours that one search returns for a query."""
