@@ -1,0 +1,86 @@
+"""The coordinates in which filters measure, and how far their measurements can be off.
+
+docs/kernel.md derives the bounds.
+"""
+
+import math
+
+import numpy as np
+
+from knnscore_kernels.arrays import Array, Floats, row_blocks, sample
+from knnscore_kernels.metrics import Norm
+from knnscore_kernels.xla import LANES
+
+_ROUNDING_64 = 2.0**-53
+_ORACLE_UNDERFLOW = 2.0**-500  # What an exact distance can lose, per column, to underflow.
+
+
+class Frame:
+    """Maps rows into `dtype` by a scaling, a shift and, if asked, a turn onto principal axes.
+
+    Where a query and a reference row are D apart, a filter measures the scaled D to within
+    `relative_error * D`, plus the absolute error that `place` gives for that query.
+    """
+
+    def __init__(self, reference: Floats, norm: Norm, dtype: type[np.floating], turn: bool) -> None:
+        self.norm = norm
+        self.dtype = dtype
+        columns = reference.shape[1]
+        limits = np.finfo(dtype)
+        rounding = float(limits.eps) / 2
+
+        # As large as squares allow, which leaves the most room below for small gaps.
+        top = limits.maxexp // 2 - 24
+        largest = max(reference.max(), -reference.min())
+        self._scale = 2.0 ** min(top - math.frexp(largest)[1], 500)
+        self._farthest = 2.0 ** (top + 22)
+        typical = sample(reference, 1024) * self._scale
+        self._centre = np.median(typical, axis=0)
+        self._axes = _principal_axes(typical - self._centre) if turn else None
+
+        self._placing_error = rounding + 2 * _ROUNDING_64
+        skew = 0.0
+        if self._axes is not None:
+            self._placing_error += 2 * columns**1.5 * _ROUNDING_64
+            skew = float(np.linalg.norm(self._axes.T @ self._axes - np.eye(columns)))
+            skew += columns**2 * _ROUNDING_64
+        summing = (columns + 4) * (rounding + _ROUNDING_64)
+        lane_bits = 2 * LANES * rounding
+        self.relative_error = self._placing_error + skew + summing + lane_bits
+        self._underflow = columns * (
+            4 * math.sqrt(limits.smallest_normal) + self._scale * _ORACLE_UNDERFLOW
+        )
+
+    def place_reference(self, reference: Floats) -> Array:
+        """The [N, D] coordinates of the reference."""
+        placed = np.empty(reference.shape, self.dtype)
+        for block in row_blocks(reference):
+            placed[block] = self._moved(reference[block])
+        return placed
+
+    def place(self, queries: Floats) -> tuple[Array, Floats]:
+        """The [Q, D] coordinates of queries and their [Q] absolute errors.
+
+        A query so far away that its scores could overflow has an infinite error.
+        """
+        moved = self._moved(queries)
+        lengths = self.norm.of(moved)
+        errors = 2 * self._placing_error * lengths + self._underflow
+        too_far = ~(lengths < self._farthest)
+        moved[too_far] = 0
+        errors[too_far] = np.inf
+        return moved.astype(self.dtype), errors
+
+    def _moved(self, rows: Floats) -> Floats:
+        moved = rows * self._scale
+        moved -= self._centre
+        return moved if self._axes is None else moved @ self._axes
+
+
+def _principal_axes(rows: Floats) -> Floats:
+    """Orthonormal axes, as columns, along which boxes fit correlated rows more tightly."""
+    # Outliers would otherwise choose the axes.
+    reach = np.quantile(np.abs(rows), 0.99, axis=0)
+    rows = np.clip(rows, -reach, reach)
+    rows -= rows.mean(axis=0)
+    return np.ascontiguousarray(np.linalg.eigh(rows.T @ rows)[1][:, ::-1])

@@ -1,0 +1,81 @@
+"""The metrics. Everything that differs between them is declared here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from knnscore_kernels.arrays import Floats
+from knnscore_kernels.contract import MetricName
+
+Values = TypeVar("Values", bound=Any)
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The L1 or L2 norm in parts, which apply to NumPy arrays and to tensors alike.
+
+    A score is the sum of `term` over the columns; its `root` is the norm.
+    """
+
+    power: Literal[1, 2]
+
+    def term(self, gaps: Values) -> Values:
+        term: Values = abs(gaps) if self.power == 1 else gaps * gaps
+        return term
+
+    def root(self, scores: Values, sqrt: Callable[[Any], Any] = np.sqrt) -> Values:
+        root: Values = scores if self.power == 1 else sqrt(scores)
+        return root
+
+    def of(self, vectors: Floats) -> Floats:
+        """The norm of each of [N, D] vectors, summed in any order: for bounds, not answers."""
+        if self.power == 1:
+            return self.root(np.einsum("ij->i", np.abs(vectors)))
+        return self.root(np.einsum("ij,ij->i", vectors, vectors))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A distance that never falls as a norm between two prepared rows rises."""
+
+    norm: Norm
+    prepare: Callable[[Floats], Floats]
+    finish: Callable[[Floats], Floats]
+
+    def distances(self, gaps: Floats) -> Floats:
+        """The distances that answers report, from [N, D] differences of prepared rows."""
+        return self.finish(_sum_left_to_right(self.norm.term(gaps)))
+
+
+def _sum_left_to_right(terms: Floats) -> Floats:
+    """Sums each row in column order, which `np.sum` does not promise."""
+    if terms.shape[1] > 32:
+        return np.cumsum(terms, axis=1)[:, -1]
+    total = terms[:, 0].copy()
+    for column in terms.T[1:]:
+        total += column
+    return total
+
+
+def _to_unit_length(vectors: Floats) -> Floats:
+    largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+    if not largest.all():
+        raise ValueError("a vector of zeros has no direction, so it has no cosine distance")
+    # With a largest entry of 1, the sum of squares can neither overflow nor vanish.
+    vectors = vectors / largest[:, None]
+    vectors /= np.sqrt(_sum_left_to_right(vectors * vectors))[:, None]
+    return vectors
+
+
+def _unchanged(values: Floats) -> Floats:
+    return values
+
+
+METRICS: dict[MetricName, Metric] = {
+    "l1": Metric(Norm(1), prepare=_unchanged, finish=_unchanged),
+    "l2": Metric(Norm(2), prepare=_unchanged, finish=np.sqrt),
+    # For unit vectors |a - b|^2 / 2 is 1 - cos, and it keeps its precision near 0.
+    "cosine": Metric(Norm(2), prepare=_to_unit_length, finish=lambda scores: scores / 2),
+}
