@@ -1,0 +1,5 @@
+"""`python -m knnscore`."""
+
+from knnscore.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,74 @@
+"""The `knnscore` program: runs one command and turns how it ended into an exit status."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+
+from knnscore.commands.arguments import Invocation, parse
+from knnscore.commands.terminal import Terminal
+from knnscore.errors import KnnscoreError
+from knnscore.job import load_job
+
+_log = logging.getLogger(__name__)
+
+_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    terminal = Terminal()
+    with terminal.capturing_logs(), _stopping_at_once(terminal):
+        try:
+            _dispatch(parse(sys.argv[1:] if arguments is None else arguments), terminal)
+        except KnnscoreError as error:
+            fields = {"event": "failed", "exit_code": error.exit_code}
+            _log.error("%s", error, exc_info=terminal.verbose, extra={"fields": fields})
+            return error.exit_code
+        except Exception:
+            fields = {"event": "failed", "exit_code": 1}
+            _log.exception("knnscore failed unexpectedly.", extra={"fields": fields})
+            return 1
+    return 0
+
+
+def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
+    terminal.verbose = invocation.verbose
+    if not terminal.verbose:
+        terminal.quieten_libraries()
+    # The flag is heeded at once, so that a fault in the job file is logged in that format too.
+    terminal.as_json = invocation.options["log_format"] == "json"
+    job, beam_keys = load_job(invocation.job_file, invocation.options)
+    terminal.as_json = job.log_format == "json"
+
+    from knnscore.commands.check import check
+    from knnscore.commands.run import run
+
+    command = {"run": run, "check": check}[invocation.command]
+    command(job, beam_keys, invocation.beam_flags, terminal)
+
+
+@contextmanager
+def _stopping_at_once(terminal: Terminal) -> Iterator[None]:
+    """Ends the process on Ctrl-C or SIGTERM without unwinding it.
+
+    A run is built to survive being killed at any point, so there is nothing to tidy, and an
+    exception could be swallowed by a library or wait for a worker.
+    """
+
+    def stop(number: int, _: FrameType | None) -> None:
+        message = f"Stopped by {signal.Signals(number).name}. The same command resumes the run."
+        line = terminal.line(logging.ERROR, message, {"event": "failed", "exit_code": 1})
+        try:
+            os.write(2, f"{_SHOW_CURSOR * terminal.is_live}{line}\n".encode())
+        finally:
+            os._exit(1)
+
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

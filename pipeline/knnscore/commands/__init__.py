@@ -1,0 +1,1 @@
+"""The command line's arguments, its commands, and what they print."""

@@ -1,0 +1,53 @@
+"""`knnscore check`: everything that a run does before launch, and a look at some query rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from knnscore.commands.run import reasons
+from knnscore.commands.terminal import Terminal
+from knnscore.errors import DataError, counted, listed
+from knnscore.job import Job
+from knnscore.plan import find_inputs, make_plan, sample_queries
+from knnscore.publish.failure import explaining_system_errors
+from knnscore.publish.folder import OutputFolder
+from knnscore.publish.manifest import fingerprint
+from knnscore.readers.files import InputFile
+from knnscore.runner import engine_for
+
+
+def check(
+    job: Job, beam_keys: Mapping[str, Any], beam_flags: Sequence[str], terminal: Terminal
+) -> None:
+    engine_for(beam_keys, beam_flags)
+    folder = OutputFolder(job.output)
+    with explaining_system_errors():
+        inputs = find_inputs(job)
+        identity = fingerprint(job, inputs)
+        done = folder.holds(identity)
+        if not done:
+            folder.check_usable(identity, overwrite=job.overwrite)
+        plan = make_plan(job, inputs)
+        read, rejects = sample_queries(plan)
+    if complaint := rejects.excess(read, job.max_rejected, "sampled query row"):
+        raise DataError(complaint)
+    fit = plan.sampled
+    features = fit.roles.features
+    facts = [
+        ("Task", f"{fit.task} of {listed([job.target])}"),
+        ("Features", listed(features)),
+        ("Search", f"k={job.k}, {job.metric}, {job.weights} weights, scaling {job.scaling}"),
+        ("Reference", _extent(plan.reference, fit.rows + fit.rejects.count, fit.rejects.count)),
+        *reasons(fit.rejects.by_reason()),
+        ("Queries", _extent(plan.queries, read, rejects.count)),
+        *reasons(rejects.by_reason()),
+        *([("Empty files", listed(plan.blank_files, 3))] if plan.blank_files else []),
+        ("Output", job.output + " (this run is already done)" * done),
+    ]
+    fields = {"event": "valid", "task": fit.task, "features": features, "already_done": done}
+    terminal.result("The job is valid", facts, fields)
+
+
+def _extent(files: Sequence[InputFile], sampled: int, bad: int) -> str:
+    rows = counted(sum(file.estimated_rows for file in files), "row")
+    about = "" if all(file.is_counted for file in files) else "about "
+    return f"{about}{rows} in {counted(len(files), 'file')}; {bad:,} bad among {sampled:,} sampled"

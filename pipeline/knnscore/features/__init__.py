@@ -1,0 +1,1 @@
+"""From columns to points: which rows are usable, which columns are features, and their scale."""

@@ -1,0 +1,1 @@
+"""Statistics as values that add exactly, so that any split of the rows gives one total."""

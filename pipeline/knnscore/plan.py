@@ -1,0 +1,150 @@
+"""All that can be found out, and refused, before launch: from listings, headers and a sample."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+
+from knnscore import limits, storage
+from knnscore.errors import DataError, JobError, KnnscoreError
+from knnscore.job import Job
+from knnscore.metrics.rejects import Rejects
+from knnscore.model.columns import assign_roles, carried_columns, read_columns
+from knnscore.model.queries import prepare
+from knnscore.model.reference import Fit, fit_reference
+from knnscore.model.scorer import check_output_names
+from knnscore.publish.folder import OutputFolder
+from knnscore.publish.manifest import Inputs
+from knnscore.readers.files import InputFile
+from knnscore.readers.layout import Expected
+from knnscore.readers.listing import list_files
+from knnscore.readers.source import Source, Span
+from knnscore.schema import Roles, Rows
+
+_SAMPLE_FILES = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job that has passed its checks. `sampled` is fitted on the start of the reference only."""
+
+    job: Job
+    inputs: Inputs
+    reference: tuple[InputFile, ...]
+    queries: tuple[InputFile, ...]
+    carried: pa.Schema
+    sampled: Fit
+
+    @property
+    def blank_files(self) -> list[str]:
+        """The input files that hold nothing, not even a header."""
+        read = {file.name for file in (*self.reference, *self.queries)}
+        stamps = (*self.inputs.reference, *self.inputs.queries)
+        return [stamp.path for stamp in stamps if stamp.path not in read]
+
+
+def find_inputs(job: Job) -> Inputs:
+    """Lists the job's files as they are now, leaving out what knnscore itself has written."""
+    output = storage.real_path(job.output)
+
+    def is_output(path: str) -> bool:
+        return storage.is_folder(path) and OutputFolder(path).is_knnscores()
+
+    inputs = Inputs(
+        list_files(job.reference, required=True, is_output=is_output),
+        list_files(job.queries, required=not job.allow_empty, is_output=is_output),
+    )
+    for stamp in (*inputs.reference, *inputs.queries):
+        if storage.real_path(stamp.path).startswith(output.rstrip("/") + "/"):
+            raise JobError(
+                f"--output {job.output} contains the input {stamp.path}.\n"
+                "A run needs a folder of its own. Choose another --output."
+            )
+    return inputs
+
+
+def make_plan(job: Job, inputs: Inputs) -> Plan:
+    """Raises JobError or DataError for any fault that headers and a sample can show."""
+    ids = (job.id,) if job.id else ()
+    numeric = (*job.features, job.target) if job.features else None
+    required = numeric or (job.target,)
+    reference = _open(job, inputs.reference, required, ids, numeric, omittable=None)
+    if not reference:
+        raise DataError(f"The reference has no rows: {inputs.reference[0].path}")
+    roles = assign_roles(reference, job)
+    known_rows = sum(file.estimated_rows for file in reference if file.is_counted)
+    limits.check_reference_fits(known_rows, len(roles.features), limits.memory_limit())
+    required, numeric = (*roles.features, *roles.copied), (*roles.features, job.target)
+    queries = _open(job, inputs.queries, required, (job.target,), numeric, omittable=job.target)
+    sampled = _fit_sample(reference, roles, job)
+    carried = carried_columns(queries, roles, sampled.task)
+    check_output_names(sampled, job, carried)
+    if not job.allow_empty and not any(file.estimated_rows for file in queries):
+        raise no_query_rows(job)
+    return Plan(job, inputs, reference, queries, carried, sampled)
+
+
+def no_query_rows(job: Job) -> DataError:
+    return DataError(
+        f"There are no query rows in {', '.join(job.queries)}\n"
+        "If a night without any is normal, add --allow-empty."
+    )
+
+
+def sample_queries(plan: Plan) -> tuple[int, Rejects]:
+    """Screens the start of some query files: how many rows that was, and the bad ones."""
+    roles = plan.sampled.roles
+    read, rejects = 0, Rejects()
+    for source in _starts(plan.queries):
+        for rows in read_columns(source, roles, roles.all):
+            read += len(rows)
+            rejects += Rejects.of(prepare(rows, plan.sampled, plan.job, plan.carried).rejected)
+    return read, rejects
+
+
+def _open(
+    job: Job,
+    stamps: Sequence[storage.FileStamp],
+    required: tuple[str, ...],
+    optional: tuple[str, ...],
+    numeric: tuple[str, ...] | None,
+    *,
+    omittable: str | None,
+) -> tuple[InputFile, ...]:
+    expected = Expected(
+        required,
+        optional,
+        numeric,
+        job.columns,
+        omittable,
+        job.delimiter,
+        job.decimal,
+        job.encoding,
+    )
+    files = (InputFile(stamp, expected) for stamp in stamps)
+    return tuple(file for file in files if not file.is_blank)
+
+
+def _fit_sample(reference: Sequence[InputFile], roles: Roles, job: Job) -> Fit:
+    try:
+        return fit_reference(_starts(reference), roles, job)[0].fit
+    except KnnscoreError:
+        # Columns are judged by the whole reference, so a doubtful sample cannot refuse it.
+        pass
+    return fit_reference(reference, roles, job)[0].fit
+
+
+class _Start(Source):
+    """The first batch of a source."""
+
+    def __init__(self, source: Source) -> None:
+        self.name, self.schema, self._source = source.name, source.schema, source
+
+    def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
+        return islice(self._source.read(columns), 1)
+
+
+def _starts(sources: Sequence[Source]) -> list[_Start]:
+    """The first batch of a few sources, spread evenly over them all."""
+    return [_Start(source) for source in sources[:: len(sources) // _SAMPLE_FILES + 1]]

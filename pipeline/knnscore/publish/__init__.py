@@ -1,0 +1,1 @@
+"""The output folder: who may write to it, how parts are staged, and how a run becomes visible."""

@@ -1,0 +1,99 @@
+"""The record of a complete run, and the fingerprint that tells whether a job has been done."""
+
+import hashlib
+import json
+import platform
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Any
+
+from knnscore.errors import JobError
+from knnscore.job import Job
+from knnscore.storage import FileStamp
+from knnscore.version import VERSION
+
+FORMAT_VERSION = 1
+
+MANIFEST = "manifest.json"
+METRICS = "metrics.json"
+PREDICTIONS = "predictions"
+REJECTED = "rejected"
+REJECTED_REFERENCE = "rejected_reference"
+PART_FOLDERS = (PREDICTIONS, REJECTED, REJECTED_REFERENCE)
+
+# The paths are covered by the files that they find, and the rest changes no output.
+_NOT_IN_FINGERPRINT = {"reference", "queries", "output", "date", "overwrite", "log_format"}
+_LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files that a job's paths found, as they were then."""
+
+    reference: tuple[FileStamp, ...]
+    queries: tuple[FileStamp, ...]
+
+
+@dataclass(frozen=True, order=True)
+class OutputFile:
+    """A file of a run, by its path within the folder. `rows` is None for one that is no table."""
+
+    path: str
+    size: int
+    rows: int | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The part of a stored manifest that knnscore reads back."""
+
+    fingerprint: str
+    files: tuple[OutputFile, ...]
+
+    @classmethod
+    def parse(cls, content: bytes | None, path: str) -> "Manifest | None":
+        """None if there is no content, or if it is not a manifest of knnscore's."""
+        try:
+            stored = json.loads(content or b"")
+            if "knnscore" not in stored["versions"]:
+                return None
+            if stored["format_version"] > FORMAT_VERSION:
+                raise JobError(f"{path} was written by a later knnscore. Upgrade to use it.")
+            return cls(stored["fingerprint"], tuple(OutputFile(**file) for file in stored["files"]))
+        except (ValueError, KeyError, TypeError):
+            return None
+
+    @property
+    def paths(self) -> set[str]:
+        return {file.path for file in self.files}
+
+
+def fingerprint(job: Job, inputs: Inputs) -> str:
+    """Equal for two runs only if their settings, input files and knnscore version are."""
+    settings = job.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT) | {"scale": job.scaling}
+    identity = json.dumps([VERSION, settings, asdict(inputs)], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()
+
+
+def describe_run(
+    job: Job, inputs: Inputs, files: list[OutputFile], details: dict[str, Any]
+) -> dict[str, Any]:
+    """The content of `manifest.json`. `details` are added at its top level."""
+    libraries = {
+        name: found.version
+        for name in sorted(_LIBRARIES)
+        for found in metadata.distributions(name=name)
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "fingerprint": fingerprint(job, inputs),
+        "versions": {"knnscore": VERSION, "python": platform.python_version(), **libraries},
+        **details,
+        "inputs": asdict(inputs),
+        "files": [asdict(file) for file in sorted(files)],
+    }
+
+
+def to_bytes(content: Any) -> bytes:
+    """JSON as it is stored: indented, and readable by strict parsers."""
+    return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()

@@ -1,0 +1,103 @@
+"""Where one job's parts wait, under `_work/`, until all of them are there."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from pydantic import TypeAdapter, ValidationError
+
+from knnscore import storage
+from knnscore.metrics.totals import Totals
+from knnscore.publish.manifest import OutputFile
+
+
+@dataclass(frozen=True, order=True)
+class PartId:
+    """Split `index` of the `count` that one group of input files was cut into."""
+
+    group: int
+    index: int
+    count: int
+
+    @property
+    def name(self) -> str:
+        return f"part-{self.group:06}-{self.index:06}"
+
+    @property
+    def is_first(self) -> bool:
+        return self.group == self.index == 0
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Proof that some splits were scored: their files and totals. Receipts add in any order."""
+
+    parts: tuple[PartId, ...] = ()
+    files: tuple[OutputFile, ...] = ()
+    totals: Totals = field(default_factory=Totals)
+    escaped: int = 0
+    resumed: int = 0
+
+    def __add__(self, other: "Receipt") -> "Receipt":
+        return Receipt(
+            self.parts + other.parts,
+            self.files + other.files,
+            self.totals + other.totals,
+            self.escaped + other.escaped,
+            self.resumed + other.resumed,
+        )
+
+
+@cache
+def _receipt_json() -> TypeAdapter[Receipt]:
+    return TypeAdapter(Receipt)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A folder named for the job's fingerprint, so that only the same job can resume from it."""
+
+    folder: str
+
+    def path(self, relative: str) -> str:
+        return f"{self.folder}/{relative}"
+
+    def describe(self, relative: str, rows: int | None = None) -> OutputFile:
+        """The entry for a file that has just been staged."""
+        stamp = storage.stamp(self.path(relative))
+        if stamp is None:
+            raise FileNotFoundError(self.path(relative))
+        return OutputFile(relative, stamp.size, rows)
+
+    def keep_receipt(self, part: PartId, receipt: Receipt) -> None:
+        storage.write_bytes(self._receipt_path(part), _receipt_json().dump_json(receipt))
+
+    def earlier_receipt(self, part: PartId) -> Receipt | None:
+        """The receipt from an earlier attempt at this split, if its files are still whole."""
+        content = storage.read_bytes(self._receipt_path(part))
+        if content is None:
+            return None
+        try:
+            receipt = _receipt_json().validate_json(content)
+        except ValidationError:
+            return None
+        return receipt if all_present(self.folder, receipt.files) else None
+
+    def _receipt_path(self, part: PartId) -> str:
+        return self.path(f"receipts/{part.name}.json")
+
+    def report_progress(self, worker: str, rows: int) -> None:
+        storage.write_bytes(self.path(f"progress/{worker}"), b"%d" % rows, durable=False)
+
+    def progress(self) -> int:
+        """About how many rows the workers have finished since `reset_progress`."""
+        names = (name for name in storage.names_in(self.path("progress")) if name[0] != ".")
+        return sum(int(storage.read_bytes(self.path(f"progress/{name}")) or 0) for name in names)
+
+    def reset_progress(self) -> None:
+        storage.remove(self.path("progress"))
+
+
+def all_present(folder: str, files: tuple[OutputFile, ...]) -> bool:
+    """Whether each file is in the folder, at its full size."""
+    stamps = ((storage.stamp(f"{folder}/{file.path}"), file.size) for file in files)
+    return all(stamp is not None and stamp.size == size for stamp, size in stamps)

@@ -1,0 +1,78 @@
+"""What every kind of input offers, and the simplest kind: a table in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from knnscore.readers.names import check_names
+from knnscore.schema import Rows
+
+_BATCH_ROWS = 1 << 16
+_BATCH_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of whole records: bytes of a text file, or row groups of a Parquet file."""
+
+    start: int
+    stop: int
+    first_row: int
+
+
+class Source(ABC):
+    """A table that can be read in batches, whole or a span at a time. Holds no open file."""
+
+    name: str
+    schema: pa.Schema
+    estimated_rows: int
+    # Whether `estimated_rows` is the true number.
+    is_counted = True
+    # Columns that describe where a row came from, and so are no features unless asked for.
+    bookkeeping: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
+        """Yields non-empty batches in order. `columns` maps the job's names to the source's."""
+
+    def cut(self, size: int) -> list[Span | None]:
+        """Spans of about `size` stored bytes that hold each record once; None is all of them."""
+        return [None]
+
+
+class TableSource(Source):
+    """An Arrow table."""
+
+    def __init__(self, name: str, table: pa.Table) -> None:
+        check_names(name, table.column_names)
+        self.name = name
+        self.schema = table.schema
+        self.estimated_rows = table.num_rows
+        self.bookkeeping = pandas_index(table.schema)
+        self._table = table
+
+    def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
+        table = renamed(self._table, columns)
+        step = batch_rows(len(columns))
+        for start in range(0, table.num_rows, step):
+            yield Rows(table.slice(start, step), None, start + 1)
+
+
+def batch_rows(columns: int) -> int:
+    """How many rows of this many columns to hold at a time."""
+    return max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, columns)))
+
+
+def renamed(table: pa.Table, columns: Mapping[str, str]) -> pa.Table:
+    """The job's columns of a table, under the job's names. Keeps the row count if there is none."""
+    chosen = table.select(list(columns.values()))
+    return chosen.rename_columns(list(columns)) if columns else chosen
+
+
+def pandas_index(schema: pa.Schema) -> frozenset[str]:
+    """The columns in which pandas saved a frame's index."""
+    declared = (schema.pandas_metadata or {}).get("index_columns", [])
+    nameless = [name for name in schema.names if name.startswith(("Unnamed: ", "__index_level_"))]
+    return frozenset(name for name in (*declared, *nameless) if isinstance(name, str))

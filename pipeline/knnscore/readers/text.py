@@ -1,0 +1,199 @@
+"""Delimited text files, plain or compressed. Every field is read as text."""
+
+import codecs
+import csv
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from knnscore import storage
+from knnscore.errors import DataError, JobError, counted
+from knnscore.limits import MAX_RECORD_BYTES
+from knnscore.readers.layout import SAMPLE_ROWS, Expected, Layout, find_layout
+from knnscore.readers.names import check_names
+from knnscore.readers.records import Block, blocks, not_utf8, without_padding
+from knnscore.readers.source import Source, Span, pandas_index, renamed
+from knnscore.schema import Rows
+
+_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
+_CHUNK_BYTES = 4 << 20
+_SAMPLE_BYTES = 1 << 18
+# Compressors read ahead, so a compressed file's row count can only be guessed.
+_TYPICAL_COMPRESSION = 3
+
+
+class TextSource(Source):
+    """One text file. Constructing it reads a sample; an empty file has no layout or columns."""
+
+    is_counted = False
+
+    def __init__(self, path: str, size: int, expected: Expected) -> None:
+        self.name = path
+        self._size = size
+        self._codec = _CODECS.get(path.rpartition(".")[2].lower())
+        self._encoding = codecs.lookup(expected.encoding).name.removesuffix("-sig")
+        mark, lines, whole = self._sample()
+        self.layout = find_layout(path, self._decoded(lines), expected)
+        names = self.layout.names if self.layout else ()
+        check_names(path, names)
+        self.schema = pa.schema((name, pa.string()) for name in names if name)
+        self.bookkeeping = pandas_index(self.schema)
+        skipped = self.layout.skipped_lines if self.layout else len(lines)
+        self._start = len(mark) + sum(map(len, lines[:skipped]))
+        self.estimated_rows = len(lines) - skipped
+        if not whole:
+            text_size = size * (_TYPICAL_COMPRESSION if self._codec else 1)
+            self.estimated_rows = max(len(lines), text_size * len(lines) // sum(map(len, lines)))
+
+    @property
+    def _seekable(self) -> bool:
+        return self._codec is None and self._encoding == "utf-8"
+
+    def cut(self, size: int) -> list[Span | None]:
+        if not self._seekable or self._size <= size:
+            return [None]
+        spans: list[Span | None] = []
+        start, first_row = self._start, 1
+        for block in self._blocks(None):
+            ends = block.ends + self._start
+            while (last := int(np.searchsorted(ends, start + size))) < len(ends):
+                spans.append(Span(start, int(ends[last]), first_row))
+                start, first_row = int(ends[last]), block.first_row + last + 1
+        if start < self._size or not spans:
+            spans.append(Span(start, self._size, first_row))
+        return spans
+
+    def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
+        for block in self._blocks(span):
+            assert self.layout is not None
+            table, faults = _fields(block.records, self.layout, columns)
+            yield Rows(
+                table, self.name, block.first_row, block.records, faults, self.layout.notation
+            )
+
+    def _blocks(self, span: Span | None) -> Iterator[Block]:
+        if self.layout:
+            with closing(self._chunks(span)) as chunks:
+                first_row = span.first_row if span else 1
+                yield from blocks(chunks, self.layout.dialect, self.name, first_row)
+
+    def _chunks(self, span: Span | None) -> Generator[bytes, None, None]:
+        with self._open(span) as stream:
+            if span is None:
+                stream.read(self._start)
+            while chunk := stream.read(_CHUNK_BYTES):
+                yield chunk
+
+    def _sample(self) -> tuple[bytes, list[bytes], bool]:
+        """Any byte-order mark, the first whole lines, and whether those are all the file has."""
+        with self._open(None) as stream:
+            text = b""
+            while True:
+                chunk = stream.read(max(_SAMPLE_BYTES, len(text)))
+                text += chunk
+                mark = codecs.BOM_UTF8 if text.startswith(codecs.BOM_UTF8) else b""
+                lines = text.removeprefix(mark).splitlines(keepends=True)
+                if not chunk:
+                    return mark, lines, True
+                filled = sum(not line.isspace() for line in lines[:-1])
+                if filled >= SAMPLE_ROWS or (filled > 3 and len(text) > 4 * _SAMPLE_BYTES):
+                    return mark, lines[:-1], False
+                if len(text) > MAX_RECORD_BYTES:
+                    if filled:
+                        return mark, lines[:-1], False
+                    raise DataError(
+                        f"{self.name} has no complete row in its first "
+                        f"{MAX_RECORD_BYTES >> 20} MiB, the limit for one record.\n"
+                        "Check that it is a delimited text file or Parquet."
+                    )
+
+    def _decoded(self, lines: list[bytes]) -> list[str]:
+        try:
+            decoded = [line.decode() for line in lines]
+        except UnicodeDecodeError as error:
+            line = lines.index(error.object) + 1
+            raise JobError(f"{self.name}, line {line:,}: {not_utf8(error)}") from None
+        if decoded and "\0" in decoded[0]:
+            raise JobError(
+                f"{self.name} is neither Parquet nor {self._encoding} text: it holds zero bytes.\n"
+                "If it is text, name its encoding with --encoding, such as utf-16-le."
+            )
+        return decoded
+
+    @contextmanager
+    def _open(self, span: Span | None) -> Iterator[pa.NativeFile]:
+        """A stream of the file's text, or of one span of it, as UTF-8."""
+        with storage.open_file(self.name) as stored:
+            try:
+                if span:
+                    yield stored.get_stream(span.start, span.stop - span.start)
+                    return
+                if self._codec and not self._size:
+                    raise OSError("it has no bytes")
+                stream = pa.CompressedInputStream(stored, self._codec) if self._codec else stored
+                yield pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+            except UnicodeError as error:
+                raise DataError(
+                    f"{self.name} is not {self._encoding} text: {error}.\nCorrect --encoding."
+                ) from error
+            except (OSError, pa.ArrowInvalid) as error:
+                raise DataError(
+                    f"{self.name} cannot be read: {error}.\n"
+                    "It may be damaged or cut short. Export or copy it again."
+                ) from error
+
+
+def _fields(
+    records: pa.Array, layout: Layout, columns: Mapping[str, str]
+) -> tuple[pa.Table, dict[int, str]]:
+    """One row for each record, and the fault of each record that has the wrong number of fields.
+
+    Such a record's row is null but for its first field, the only one that cannot have shifted.
+    """
+    offsets = np.frombuffer(records.buffers()[1], np.int64)
+    text = records.buffers()[2][: offsets[len(records)]]
+    if layout.dialect.padding:
+        text = without_padding(text, layout.dialect)
+    ragged: dict[int, pyarrow.csv.InvalidRow] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row
+        return "skip"
+
+    position = {name: str(index) for index, name in enumerate(layout.names)}
+    fields = list({position[name] for name in columns.values()}) or ["0"]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(
+            column_names=[str(index) for index in range(len(layout.names))],
+            block_size=len(text) + 1,
+            use_threads=False,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.dialect.delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            include_columns=fields,
+            column_types=dict.fromkeys(fields, pa.string()),
+            check_utf8=False,
+        ),
+    )
+    if table.num_rows + len(ragged) != len(records):
+        raise RuntimeError("The record scan and the CSV parser disagree on the number of rows.")
+    if ragged:
+        delimiter = layout.dialect.delimiter
+        firsts = [next(csv.reader([row.text], delimiter=delimiter))[0] for row in ragged.values()]
+        stubs = {name: firsts if name == "0" else [None] * len(ragged) for name in fields}
+        is_ragged = np.isin(np.arange(len(records)), list(ragged))
+        order = np.argsort(np.argsort(is_ragged, kind="stable"))
+        table = pa.concat_tables([table, pa.table(stubs, schema=table.schema)]).take(order)
+    faults = {
+        index: f"{counted(row.actual_columns, 'field')} instead of {row.expected_columns}"
+        for index, row in ragged.items()
+    }
+    return renamed(table, {name: position[own] for name, own in columns.items()}), faults

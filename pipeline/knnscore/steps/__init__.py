@@ -1,0 +1,1 @@
+"""What workers do, as plain functions. The Beam transforms only wire them together."""

@@ -1,0 +1,100 @@
+"""Turns a column of any numeric or text type into float64, value by value."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from knnscore.errors import DataError, quoted
+from knnscore.schema import Notation, Rows
+from knnscore.values.types import decoded, is_number, is_text
+
+_MISSING = (
+    *("", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n"),
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "+nan"),
+    *("null", "(null)", "none", "nil", "missing"),
+)
+
+# Thousands may be set apart by these in any notation, and by whichever mark is not the decimal.
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_OTHER_MARK = {".": ",", ",": "."}
+_MINUS = "\N{MINUS SIGN}"
+
+
+def number_pattern(mark: str) -> str:
+    """A regular expression, good for `re` and for Arrow, for a number with this decimal mark."""
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACERS}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"
+    return rf"[+{_MINUS}-]?(?:{digits}|inf|infinity)"
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """`values` is NaN wherever a cell is missing or is not a number; `text` marks the latter."""
+
+    values: NDArray[np.float64]
+    text: NDArray[np.bool_]
+
+
+def can_hold_numbers(kind: pa.DataType) -> bool:
+    kind = decoded(kind)
+    return is_number(kind) or is_text(kind) or pa.types.is_null(kind)
+
+
+def read_numbers(rows: Rows, name: str) -> Numbers:
+    """Reads a column whose type `can_hold_numbers`.
+
+    A value that would be two different numbers in the two notations is an error that asks,
+    unless the source's notation is known.
+    """
+    column = rows.table[name]
+    kind = decoded(column.type)
+    if is_number(kind):
+        column = column.cast(kind)
+        if pa.types.is_decimal(kind):
+            # Arrow's direct cast can miss the nearest float by a bit; its text parser cannot.
+            column = column.cast(pa.string())
+        return _plain(column)
+    column = column.cast(pa.string())
+    if rows.notation in (Notation.POINT, Notation.LIKELY_POINT):
+        with suppress(pa.ArrowInvalid):
+            return _plain(column)
+    return _written_by_people(pc.utf8_lower(pc.utf8_trim_whitespace(column)), rows, name)
+
+
+def _plain(column: pa.ChunkedArray) -> Numbers:
+    values = column.cast(pa.float64(), safe=False).to_numpy()
+    return Numbers(values, np.zeros(len(values), dtype=bool))
+
+
+def _written_by_people(text: pa.ChunkedArray, rows: Rows, name: str) -> Numbers:
+    values = _with_mark(text, "," if rows.notation is Notation.COMMA else ".")
+    if rows.notation in (Notation.LIKELY_POINT, Notation.UNKNOWN):
+        otherwise = _with_mark(text, ",")
+        doubtful = (values != otherwise) & ~np.isnan(values) & ~np.isnan(otherwise)
+        if rows.notation is Notation.LIKELY_POINT:
+            doubtful &= pc.match_substring(text, ",").fill_null(False).to_numpy()
+        if doubtful.any():
+            index = int(doubtful.argmax())
+            raise DataError(
+                f"{rows.place(index)}: {quoted(text[index].as_py())} in {quoted(name)} could be "
+                f"{values[index]:g} or {otherwise[index]:g}.\n"
+                'Say which mark starts the decimals, with --decimal "." or --decimal ",".'
+            )
+        values = np.where(np.isnan(values), otherwise, values)
+    missing = pc.is_in(text, pa.array([*_MISSING, None])).to_numpy()
+    return Numbers(values, np.isnan(values) & ~missing)
+
+
+def _with_mark(text: pa.ChunkedArray, mark: str) -> NDArray[np.float64]:
+    """The numbers in lower-case text, and NaN for all else."""
+    text = pc.if_else(pc.match_substring_regex(text, f"^{number_pattern(mark)}$"), text, None)
+    edits = {**dict.fromkeys(_OTHER_MARK[mark] + _SPACERS, ""), mark: ".", _MINUS: "-"}
+    written = b"".join(chunk.buffers()[2] or b"" for chunk in text.chunks)
+    for old, new in edits.items():
+        if old != new and old.encode() in written:
+            text = pc.replace_substring(text, old, new)
+    return _plain(text).values

@@ -1,0 +1,74 @@
+"""Families of Arrow types, and how columns of differing types come to share one."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+
+def decoded(kind: pa.DataType) -> pa.DataType:
+    """The type of the values, whether or not they are dictionary-encoded."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+# Within one of these families a wider type holds every value of the narrower ones.
+_FAMILIES = (
+    pa.types.is_signed_integer,
+    pa.types.is_unsigned_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_timestamp,
+    pa.types.is_nested,
+)
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    """The type that holds values of all these types unchanged: their own, a wider one, or text."""
+    distinct = {kind for kind in kinds if not pa.types.is_null(kind)}
+    if len(distinct) > 1:
+        distinct = set(map(decoded, distinct))
+    if len(distinct) == 1:
+        return distinct.pop()
+    if distinct and any(all(map(family, distinct)) for family in _FAMILIES):
+        schemas = [pa.schema({"column": kind}) for kind in distinct]
+        try:
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            return pa.string()
+    return pa.string()
+
+
+def conform(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Converts a column to the `common_type` that it took part in."""
+    if column.type == kind:
+        return column
+    return as_text(column) if kind == pa.string() else column.cast(kind)
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Any column as text. Lists and structs become JSON; nulls stay null."""
+    try:
+        return column.cast(decoded(column.type)).cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        spell = to_json if pa.types.is_nested(column.type) else _spelled
+        texts = [None if value is None else spell(value) for value in column.to_pylist()]
+        return pa.chunked_array([texts], pa.string())
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, default=_spelled, ensure_ascii=False, separators=(",", ":"))
+
+
+def _spelled(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

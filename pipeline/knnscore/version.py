@@ -1,0 +1,3 @@
+"""The release number, which is also part of every run's fingerprint."""
+
+VERSION = "0.1.0"
