@@ -1,0 +1,91 @@
+import os
+
+import pytest
+
+REFERENCE = "x,y\n1,a\n9,b\n"
+
+
+@pytest.mark.parametrize("pattern", ["q", "'q/*'", "'q/**'", "'q/**/*.*'", "q --queries 'q/*/*'"])
+def test_markers_are_ignored_and_partitions_are_columns(work, pattern):
+    work.write("ref.csv", REFERENCE)
+    work.write("q/day=2027-01-02/town=St%20Ives/part-0.parquet", {"x": [1]})
+    work.write("q/day=2027-01-03/town=__HIVE_DEFAULT_PARTITION__/part-0.csv", "x\n9\n")
+    for marker in ("_SUCCESS", "day=2027-01-02/.part-0.parquet.crc", "_temporary/0/part-1.csv"):
+        work.write(f"q/{marker}", "x\n1\n")
+    run = work.run(f"--queries {pattern} --keep day,town")
+    assert run.table().select(["day", "town", "prediction"]).to_pydict() == {
+        "day": ["2027-01-02", "2027-01-03"],
+        "town": ["St Ives", None],
+        "prediction": ["a", "b"],
+    }
+
+
+def test_partition_is_a_feature_or_target_only_when_named(work):
+    work.write("ref/year=1/y=a/0.csv", "x\n1\n")
+    work.write("ref/year=9/y=b/0.parquet", {"x": [2]})
+    work.write("q.csv", "x,year\n1,9\n")
+    assert work.run("--reference ref").predictions == ["a"]
+    assert work.run("--reference ref --features x,year --overwrite").predictions == ["b"]
+
+
+@pytest.mark.parametrize("role", ["--queries", "--reference"])
+@pytest.mark.parametrize("odd", [0, 2])
+def test_feature_absent_from_one_file_names_both(work, role, odd):
+    for name in ("ref.csv", "q.csv", *(f"many/{index}.csv" for index in range(4))):
+        work.write(name, "x,floor_area,y\n1,2,a\n")
+    work.write(f"many/{odd}.csv", "x,y\n1,a\n")
+    work.run(f"{role} many").assert_failed(2, f"many/{odd}.csv", 'no column "floor_area"')
+
+
+def test_absent_column_suggests_the_nearest(work):
+    run = work.score("x,floor_area,y\n1,2,a\n", "x,floor area\n1,2\n", "")
+    run.assert_failed(2, 'Its nearest column is "floor area"')
+
+
+def test_two_columns_with_one_name_are_refused(work):
+    work.score(REFERENCE, "x,x\n1,2\n", "").assert_failed(2, "q.csv", 'two columns named "x"')
+
+
+def test_every_pattern_must_match(work):
+    work.write("ref.csv", REFERENCE)
+    work.write("q.csv", "x\n1\n")
+    work.run("--queries q.csv --queries 'new/*.csv'").assert_failed(2, "new/*.csv")
+
+
+@pytest.mark.parametrize("content", [None, "", "x\n", "x\n\n,\n"])
+def test_empty_night_fails_unless_allowed(work, content):
+    work.write("ref.csv", REFERENCE)
+    if content is not None:
+        work.write("q.csv", content)
+    work.run().assert_failed(2 if content is None else 3, "q.csv")
+    run = work.run("--allow-empty")
+    assert run.metrics["rows"]["read"] == 0
+    assert (run.predictions, run.reasons) == ([], [])
+
+
+def test_empty_file_among_others_is_mentioned(work):
+    work.write("ref.csv", REFERENCE)
+    work.write("q/0.csv", "")
+    work.write("q/1.csv", "x\n1\n")
+    run = work.run("--queries q")
+    assert run.predictions == ["a"]
+    assert "q/0.csv" in run.stderr
+
+
+def test_folder_with_brackets_is_not_a_pattern(work):
+    work.write("ref.csv", REFERENCE)
+    work.write("q [new]/a.csv", "x\n9\n")
+    assert work.run("--queries 'q [new]/*.csv'").predictions == ["b"]
+
+
+def test_file_reached_by_two_paths_is_read_once(work):
+    work.write("ref.csv", REFERENCE)
+    work.write("q/a.csv", "x\n9\n")
+    os.symlink("a.csv", "q/latest.csv")
+    assert work.run("--queries q").predictions == ["b"]
+
+
+def test_pipe_is_refused_rather_than_waited_on(work):
+    work.write("ref.csv", REFERENCE)
+    os.mkfifo("q.csv")
+    work.run().assert_failed(2, "q.csv is not a regular file")
