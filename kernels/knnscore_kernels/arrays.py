@@ -11,7 +11,7 @@ Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Array = NDArray[Any]
 
-_CACHED_VALUES = 1 << 15
+_CACHED_VALUES = 1 << 16
 
 
 def spans(count: int, step: int) -> Iterator[slice]:
@@ -30,3 +30,16 @@ def sample(rows: Array, size: int) -> Array:
     if len(rows) <= size:
         return rows
     return rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]
+
+
+def padded(array: Array, *shape: int, fill: float = 0) -> Array:
+    """The array with its leading axes filled out to `shape`; itself if it has that shape."""
+    if array.shape[: len(shape)] == shape:
+        return array
+    whole = np.full(shape + array.shape[len(shape) :], fill, array.dtype)
+    whole[tuple(map(slice, array.shape))] = array
+    return whole
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

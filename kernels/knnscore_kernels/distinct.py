@@ -6,36 +6,35 @@ from knnscore_kernels.arrays import Floats, Integers, row_blocks
 
 
 class Distinct:
-    """The different rows of a reference, as `values`, and where their copies stand in it."""
+    """The different rows of a reference, as `values` in order of first appearance.
+
+    `counts` says how often each appears, and is None when no row repeats.
+    """
 
     def __init__(self, reference: Floats) -> None:
-        hashes = _hashes(reference)
-        order = np.argsort(hashes)
-        repeats = np.flatnonzero(hashes[order[1:]] == hashes[order[:-1]]) + 1
         self.values = reference
-        self._copies: Integers | None = None
+        self.counts: Integers | None = None
+        hashes = _hashes(reference)
+        repeats = np.flatnonzero(np.diff(np.sort(hashes)) == 0) + 1
         if len(repeats) == 0:
             return
-        order = np.argsort(hashes, kind="stable")
+        self._rows = np.argsort(hashes, kind="stable")
         is_first = np.ones(len(reference), bool)
         # Equal hashes prove nothing. A collision only leaves some copies uncollapsed.
         for block in row_blocks(reference[: len(repeats)]):
-            at = repeats[block]
-            is_first[at] = (reference[order[at]] != reference[order[at - 1]]).any(axis=1)
-        self._copies = order
-        self._starts = np.flatnonzero(is_first)
-        self._counts = np.diff(self._starts, append=len(reference))
-        self.values = reference.take(order[self._starts], axis=0)
+            later, earlier = self._rows[repeats[block]], self._rows[repeats[block] - 1]
+            is_first[repeats[block]] = (reference[later] != reference[earlier]).any(axis=1)
+        starts = np.flatnonzero(is_first)
+        by_appearance = np.argsort(self._rows[starts])
+        self._starts = starts[by_appearance]
+        self.counts = np.diff(starts, append=len(reference))[by_appearance]
+        self.values = reference.take(self._rows[self._starts], axis=0)
 
-    def with_copies(self, keys: Integers, distinct: Integers, k: int) -> Integers:
-        """Repeats each key for the k earliest copies of its distinct row, plus the copy's row."""
-        if self._copies is None:
-            return keys + distinct
-        counts = np.minimum(self._counts.take(distinct), k)
+    def copies(self, distinct: Integers, counts: Integers) -> Integers:
+        """The reference rows of the earliest `counts` copies of each distinct row, in one run."""
         ends = np.cumsum(counts)
         places = np.repeat(self._starts.take(distinct) - (ends - counts), counts)
-        places += np.arange(len(places))
-        return np.repeat(keys, counts) + self._copies.take(places)
+        return self._rows.take(places + np.arange(len(places)))
 
 
 def _hashes(rows: Floats) -> Integers:

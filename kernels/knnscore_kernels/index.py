@@ -2,24 +2,24 @@
 
 import operator
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knnscore_kernels.arrays import Floats, Integers, row_blocks, spans
+from knnscore_kernels.arrays import Array, Floats, Integers, round_up, row_blocks, spans
 from knnscore_kernels.contract import MAX_K, MetricName
 from knnscore_kernels.metrics import METRICS
+from knnscore_kernels.plan import Plan
 from knnscore_kernels.ranking import Ranking
-from knnscore_kernels.tree import Tree
-from knnscore_kernels.xla import LANES
+
+_QUERIES_WORTH_A_THREAD = 256
 
 
 class Index:
     """Exact k-nearest-neighbour search over the [N, D] rows of `reference`, which it copies.
 
-    `threads` caps the cores that one search uses; None is every core the process may use.
+    `threads` is how many batches of one search run at once; None is every core the process may use.
     """
 
     def __init__(
@@ -29,29 +29,15 @@ class Index:
             raise ValueError(f"metric is {metric!r}; choose one of {', '.join(METRICS)}")
         if threads is not None and threads < 1:
             raise ValueError(f"threads is {threads}; give at least 1, or None for every core")
-        self._metric = METRICS[metric]
-        self._threads = threads
         table = _as_table(reference, "reference")
         if table.size == 0:
             raise ValueError(f"the reference has shape {table.shape}; it needs a row and a column")
+        self._metric = METRICS[metric]
+        self._threads = threads
         self._shape = table.shape
         with np.errstate(all="ignore"):
             self._ranking = Ranking(self._prepared(table, "reference"), self._metric)
-        self._lock = threading.Lock()
-        self._filters = {}
-        self._filter(np.float32)
-
-    def _filter(self, dtype):
-        with self._lock, np.errstate(all="ignore"):
-            if dtype not in self._filters:
-                self._filters[dtype] = Tree(self._ranking.distinct.values, self._metric.norm, dtype)
-            return self._filters[dtype]
-
-    def __getstate__(self):
-        return {**self.__dict__, "_lock": None, "_filters": {}}
-
-    def __setstate__(self, state):
-        self.__dict__.update(state, _lock=threading.Lock())
+        self._make_plan()
 
     def search(self, queries: ArrayLike, k: int) -> tuple[Floats, Integers]:
         """The distances and reference rows, each [Q, k], of the nearest to [Q, D] queries.
@@ -63,60 +49,76 @@ class Index:
         k = operator.index(k)
         if table.shape[1] != columns:
             raise ValueError(
-                f"the queries have {table.shape[1]} columns; the reference has {columns}"
+                f"the queries have {table.shape[1]} columns, but the reference has {columns}"
             )
-        if not 1 <= k <= min(rows, MAX_K):
-            raise ValueError(
-                f"k is {k}; it must be at least 1, and at most both the reference's {rows} rows "
-                f"and the limit of {MAX_K}"
-            )
+        if not 1 <= k <= MAX_K:
+            raise ValueError(f"k is {k}; it must be from 1 to {MAX_K}")
+        if k > rows:
+            raise ValueError(f"k is {k}, but the reference has only {rows} rows")
         distances = np.empty((len(table), k))
         neighbours = np.empty((len(table), k), np.int64)
 
-        def answer(span: slice) -> None:
+        def answer(batch: slice) -> None:
             with np.errstate(all="ignore"):
-                self._answer(
-                    self._prepared(table[span], "queries", span.start),
-                    distances[span],
-                    neighbours[span],
-                )
+                prepared = self._prepared(table[batch], "queries", batch.start)
+                self._answer(prepared, distances[batch], neighbours[batch])
 
-        threads = self._threads or len(os.sched_getaffinity(0))
-        parts = list(spans(len(table), 4096))
-        if threads == 1 or len(parts) <= 1:
-            for part in parts:
-                answer(part)
+        threads = min(self._threads or _cores(), len(table) // _QUERIES_WORTH_A_THREAD) or 1
+        first, places = next(self._plan.attempts(k))
+        # Equal batches, as many for each thread, so that all finish together.
+        count = (
+            round_up(
+                len(table) // first.queries_at_once(places)
+                + (len(table) % first.queries_at_once(places) > 0),
+                threads,
+            )
+            or 1
+        )
+        batches = spans(len(table), -(-len(table) // count))
+        if threads == 1:
+            list(map(answer, batches))
         else:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(answer, parts))
+                list(pool.map(answer, batches))
         return distances, neighbours
 
+    def __getstate__(self) -> dict[str, object]:
+        """The plan suits the machine that made it, so it is made anew after unpickling."""
+        return {name: value for name, value in vars(self).items() if name != "_plan"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._make_plan()
+
+    def _make_plan(self) -> None:
+        with np.errstate(all="ignore"):
+            self._plan = Plan(self._ranking.distinct.values, self._metric.norm)
+
     def _answer(self, queries: Floats, distances: Floats, neighbours: Integers) -> None:
+        """Fills in the [Q, k] distances and neighbours of prepared queries."""
         k = distances.shape[1]
         distinct_k = min(k, len(self._ranking.distinct.values))
-        snug = -(-(k + k // 8 + 8) // LANES) * LANES
-        roomy = 2 * snug + 512
+        distances[:, -1] = np.inf
         waiting = np.arange(len(queries))
-        for dtype, places in [(np.float32, snug), (np.float32, roomy), (np.float64, roomy)]:
+        for attempt, places in self._plan.attempts(distinct_k):
+            for span in spans(len(waiting), attempt.queries_at_once(places)):
+                batch = queries.take(waiting[span], axis=0)
+                answers = self._ranking.among(
+                    batch, *attempt.shortlist(batch, distinct_k, places), k
+                )
+                answered = waiting[span].take(answers.queries)
+                if len(answered) == len(queries):
+                    answered = slice(None)
+                distances[answered], neighbours[answered] = answers.distances, answers.rows
+            # A distance that overflowed ties with rows that a filter took to be farther.
+            waiting = np.flatnonzero(distances[:, -1] == np.inf)
             if len(waiting) == 0:
                 return
-            sieve = self._filter(dtype)
-            unsettled = []
-            for span in spans(len(waiting), sieve.queries_at_once(places)):
-                batch = waiting[span]
-                points = queries.take(batch, axis=0)
-                owners, candidates, settled = sieve.shortlist(points, distinct_k, places)
-                found = batch[settled]
-                distances[found], neighbours[found] = self._ranking.among(
-                    points, owners, candidates, k
-                )
-                settled &= np.isfinite(distances[batch, -1])
-                unsettled.append(batch[~settled])
-            waiting = np.concatenate(unsettled)
         for query in waiting:
-            distances[query], neighbours[query] = self._ranking.among_all(queries[query], k)
+            _, distances[query], neighbours[query] = self._ranking.among_all(queries, query, k)
 
-    def _prepared(self, table: Floats, name: str, first_row: int = 0) -> Floats:
+    def _prepared(self, table: Array, name: str, first_row: int = 0) -> Floats:
+        """A checked, row-major float64 copy, in the form that the metric measures."""
         prepared = np.empty(table.shape)
         for block in row_blocks(table):
             rows = prepared[block]
@@ -131,10 +133,16 @@ class Index:
         return prepared
 
 
-def _as_table(values: ArrayLike, name: str) -> Floats:
+def _as_table(values: ArrayLike, name: str) -> Array:
     table = np.asarray(values)
     if table.ndim != 2:
         raise ValueError(f"the {name} must have shape [rows, columns], not {table.shape}")
     if table.dtype.kind not in "biuf":
         raise ValueError(f"the {name} must hold real numbers, not {table.dtype}")
     return table
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -51,8 +51,10 @@ class Metric:
 
 def _sum_left_to_right(terms: Floats) -> Floats:
     """Sums each row in column order, which `np.sum` does not promise."""
-    if terms.shape[1] > 32:
-        return np.cumsum(terms, axis=1)[:, -1]
+    if terms.shape[1] > 12:
+        # Subtraction rounds as addition does, and NumPy may not reorder it.
+        negated: Floats = np.subtract.reduce(terms, axis=1, initial=0.0)
+        return np.abs(negated)
     total = terms[:, 0].copy()
     for column in terms.T[1:]:
         total += column

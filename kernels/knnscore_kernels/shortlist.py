@@ -4,28 +4,42 @@ A shortlist is a sorted run of int64 keys. A key holds a score in its high bits 
 position in its low bits. Scores are never negative, so their bits order as integers do.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Flags, Floats, Integers
+from knnscore_kernels.arrays import Floats, Integers, padded
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import LANES, loop, padded, read, read_lanes, write
+from knnscore_kernels.xla import LANES, constant, read, read_lanes, repeat, write
+
+_PAIR_BITS = 32
 
 
 class Candidates(NamedTuple):
-    """Pairs of a query and a row, in query order, holding every neighbour of `settled` queries."""
+    """Pairs of a query and a row, by query. A query has all its neighbours here, or no pair."""
 
-    queries: Integers
+    owners: Integers
     rows: Integers
-    settled: Flags
+
+
+class Packed(NamedTuple):
+    """Candidates as a compiled search returns them: a query and a position in each int64."""
+
+    pairs: tf.Tensor
+    end: tf.Tensor
+
+    def unpack(self, order: Integers) -> Candidates:
+        """`order` gives the row at each position."""
+        pairs = np.asarray(self.pairs)[: int(self.end)]
+        return Candidates(pairs >> _PAIR_BITS, order.take(pairs & ((1 << _PAIR_BITS) - 1)))
 
 
 class Request(NamedTuple):
-    """What a batch of queries asks of its shortlists, as tensors."""
+    """What a batch of queries asks of its shortlists."""
 
     sizes: tf.Tensor  # The number of queries, k, and the places in a shortlist.
     stretch: tf.Tensor  # A row is in reach below root(k-th score) * stretch + margin.
@@ -41,7 +55,7 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How the shortlists of a batch share one buffer: each has a zero key, then its places."""
+    """What is fixed about shortlists when a search is compiled. k is not."""
 
     norm: Norm
     dtype: tf.DType
@@ -53,58 +67,44 @@ class Layout:
     def bits_dtype(self) -> tf.DType:
         return tf.int32 if self.dtype == tf.float32 else tf.int64
 
-    @property
-    def shift(self) -> int:
-        """How far score bits move up in a key."""
-        return 32 if self.dtype == tf.float32 else 0
-
     def queries_at_once(self, places: int) -> int:
         return min(self.batch, self.capacity // (places + 1))
 
     def request(self, frame: Frame, errors: Floats, k: int, places: int) -> Request:
         """Widens the k-th score by the error of its own row and that of a rival."""
-        overwritten = 2.0 ** (self.position_bits - 52) if self.shift == 0 else 0.0
+        # A float64 score gives up its last bits to the position.
+        lost = 2.0 ** (self.position_bits - 52) if self.dtype == tf.float64 else 0.0
         return Request(
-            sizes=tf.constant(np.array([len(errors), k, places], np.int32)),
-            stretch=tf.constant(frame.dtype(1 + 3 * (frame.relative_error + overwritten))),
-            margins=padded((3 * errors).astype(frame.dtype), self.batch),
+            sizes=constant(np.array([len(errors), k, places], np.int32)),
+            stretch=constant(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
+            margins=constant(padded((3 * errors).astype(frame.dtype), self.batch)),
         )
 
-    def infinity(self) -> tf.Tensor:
-        """The bits of a score that nothing is as far as."""
-        return tf.bitcast(tf.constant(np.inf, self.dtype), self.bits_dtype)
+    def empty(self) -> tf.Tensor:
+        """The keys of a batch. Each shortlist takes one for a zero, then one for each place."""
+        return tf.fill([self.capacity], self.key(self.bits(np.inf)))
+
+    def bits(self, scores: tf.Tensor | float) -> tf.Tensor:
+        return tf.bitcast(tf.convert_to_tensor(scores, self.dtype), self.bits_dtype)
 
     def key(self, bits: tf.Tensor) -> tf.Tensor:
         """The least key with these score bits."""
-        return tf.bitwise.left_shift(tf.cast(bits, tf.int64), self.shift) & -self.positions
+        key = tf.bitwise.left_shift(tf.cast(bits, tf.int64), 64 - 8 * self.dtype.size)
+        return key & -(1 << self.position_bits)
 
-    @property
-    def positions(self) -> int:
-        return 1 << self.position_bits
+    def bits_of_key(self, key: tf.Tensor) -> tf.Tensor:
+        bits = tf.bitwise.right_shift(key & -(1 << self.position_bits), 64 - 8 * self.dtype.size)
+        return tf.cast(bits, self.bits_dtype)
 
-    def empty(self) -> tf.Tensor:
-        return tf.fill([self.capacity], self.key(self.infinity()))
 
-    def candidates(self, keys: Array, reaches: Array, places: int, order: Integers) -> Candidates:
-        """Reads shortlists, given the key that each reaches to and the row at each position.
-
-        A list that is in reach to its last place may have lost a row, so its query is not settled.
-        """
-        count = len(reaches)
-        lists = keys[: count * (places + 1)].reshape(count, places + 1)[:, 1:]
-        in_reach = lists < reaches[:, None]
-        settled = ~in_reach[:, -1]
-        in_reach[~settled] = False
-        found = np.flatnonzero(in_reach)
-        queries = found // places
-        positions = keys.take(found + queries + 1) & (self.positions - 1)
-        return Candidates(queries, order.take(positions), settled)
+Enter = Callable[[Progress, tf.Tensor, tf.Tensor], Progress]
 
 
 class Shortlist:
     """The operations on one query's shortlist, for use inside a compiled loop."""
 
     def __init__(self, layout: Layout, request: Request, query: tf.Tensor) -> None:
+        self.query = query
         self._layout = layout
         self._k, self._places = request.sizes[1], request.sizes[2]
         self._start = query * (self._places + 1)
@@ -119,29 +119,88 @@ class Shortlist:
         key = self._layout.key(bits) | tf.cast(position, tf.int64)
 
         def shift_block(before: tf.Tensor, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            kept = tf.minimum(read_lanes(keys, before + 1), key)
-            return before - LANES, write(
-                keys, before + 1, tf.maximum(kept, read_lanes(keys, before))
+            block = tf.maximum(
+                read_lanes(keys, before), tf.minimum(read_lanes(keys, before + 1), key)
             )
+            return before - LANES, write(keys, before + 1, block)
 
-        _, keys = loop(
+        _, keys = tf.while_loop(
             lambda before, keys: (before >= self._start) & (read(keys, before + LANES) > key),
             shift_block,
-            self._start + self._places - LANES,
-            progress.keys,
+            (self._start + self._places - LANES, progress.keys),
         )
         return self._progress(keys)
 
-    def reach(self, keys: tf.Tensor) -> tf.Tensor:
+    def nearest_first(self, progress: Progress, scores: tf.Tensor, enter: Enter) -> Progress:
+        """Calls `enter(progress, score bits, lane)` up [32] scores, until one is out of reach."""
+        layout = self._layout
+        # With the lane in a score's last bits, one minimum finds both.
+        ranks = (layout.bits(scores) & -LANES) | tf.range(LANES, dtype=layout.bits_dtype)
+
+        def step(rank: tf.Tensor, progress: Progress) -> tuple[tf.Tensor, Progress]:
+            following = tf.reduce_min(tf.where(ranks > rank, ranks, layout.bits(np.inf)))
+            return following, enter(progress, rank & -LANES, tf.cast(rank & (LANES - 1), tf.int32))
+
+        _, progress = tf.while_loop(
+            lambda rank, progress: (rank & -LANES) < progress.bound,
+            step,
+            (tf.reduce_min(ranks), progress),
+        )
+        return progress
+
+    def move_out(self, keys: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Writes the rows in reach at `end`, as (query, position) pairs. Returns the new end too.
+
+        A list that is in reach to its last place may have lost a row, so it gives no pairs.
+        """
+        reach = self._layout.key(self._reach(keys))
+        (count,) = tf.while_loop(
+            lambda count: (count < self._places) & (read(keys, self._start + count + 1) < reach),
+            lambda count: (count + 1,),
+            (self._k,),
+        )
+        count = tf.where(count < self._places, count, 0)
+        owner = tf.bitwise.left_shift(tf.cast(self.query, tf.int64), _PAIR_BITS)
+
+        def move_block(block: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+            moved = read_lanes(keys, self._start + 1 + block * LANES)
+            positions = moved & ((1 << self._layout.position_bits) - 1)
+            return write(keys, end + block * LANES, owner | positions)
+
+        return repeat((count + LANES - 1) // LANES, move_block, keys), end + count
+
+    def _reach(self, keys: tf.Tensor) -> tf.Tensor:
         """The bits of a score from which on no row can be among the k nearest."""
         layout = self._layout
-        kth = tf.bitcast(self._bits_at(keys, self._k), layout.dtype)
+        kth = tf.bitcast(layout.bits_of_key(read(keys, self._start + self._k)), layout.dtype)
         radius = layout.norm.root(kth, tf.sqrt) * self._stretch + self._margin
-        return tf.bitcast(layout.norm.term(radius), layout.bits_dtype)
+        return layout.bits(layout.norm.term(radius))
 
     def _progress(self, keys: tf.Tensor) -> Progress:
-        return Progress(keys, tf.minimum(self.reach(keys), self._bits_at(keys, self._places)))
+        last = self._layout.bits_of_key(read(keys, self._start + self._places))
+        return Progress(keys, tf.minimum(self._reach(keys), last))
 
-    def _bits_at(self, keys: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
-        key = read(keys, self._start + place) & -self._layout.positions
-        return tf.cast(tf.bitwise.right_shift(key, self._layout.shift), self._layout.bits_dtype)
+
+def extend_each(
+    keys: tf.Tensor,
+    layout: Layout,
+    request: Request,
+    search: Callable[[Shortlist, Progress], Progress],
+) -> tf.Tensor:
+    """Lets `search` add to the shortlist of each query in turn."""
+
+    def extend(query: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        shortlist = Shortlist(layout, request, query)
+        return search(shortlist, shortlist.open(keys)).keys
+
+    return repeat(request.sizes[0], extend, keys)
+
+
+def pack(keys: tf.Tensor, request: Request, *, layout: Layout) -> Packed:
+    """Turns finished shortlists, in place, into one run of pairs."""
+    keys, count = repeat(
+        request.sizes[0],
+        lambda query, state: Shortlist(layout, request, query).move_out(*state),
+        (keys, tf.constant(0)),
+    )
+    return Packed(keys, count)

@@ -1,18 +1,26 @@
 """The tree filter: nested boxes, 32 to a node, searched nearest first in one compiled loop."""
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats
+from knnscore_kernels.arrays import Array, Floats, padded, round_up, sample
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.partition import kd_order
-from knnscore_kernels.shortlist import Candidates, Layout, Progress, Request, Shortlist
-from knnscore_kernels.xla import LANES, Compiled, bucket, loop, padded, read, write
+from knnscore_kernels.shortlist import (
+    Candidates,
+    Layout,
+    Packed,
+    Progress,
+    Request,
+    Shortlist,
+    extend_each,
+    pack,
+)
+from knnscore_kernels.xla import LANES, Compiled, bucket, constant, grouping, read, sum_groups
 
-_BATCH = 4096
+_BATCH = 8192
+_USUAL_K = 5
 
 
 class Tree:
@@ -25,9 +33,10 @@ class Tree:
         self._order = kd_order(points, LANES)
         count, columns = points.shape
         # Small references cost little to pad, and then share one compiled search.
-        self._columns = bucket(columns, 8) if count <= LANES**2 else columns
-        points = np.pad(points.take(self._order, axis=0), [(0, 0), (0, self._columns - columns)])
-        self._levels = _levels(points)
+        self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
+        self._levels = tuple(
+            map(constant, _levels(self._grouped(points.take(self._order, axis=0), count)))
+        )
         self._layout = Layout(
             norm,
             tf.as_dtype(dtype),
@@ -41,103 +50,86 @@ class Tree:
 
     def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
         points, errors = self._frame.place(queries)
-        keys, reaches = _search(
-            padded(points, _BATCH, self._columns),
-            *self._layout.request(self._frame, errors, k, places),
-            *self._levels,
-            layout=self._layout,
-        )
-        return self._layout.candidates(
-            np.asarray(keys), np.asarray(reaches)[: len(queries)], places, self._order
-        )
+        request = self._layout.request(self._frame, errors, k, places)
+        points = constant(self._grouped(points, _BATCH))
+        packed: Packed = _search(points, request, self._levels, layout=self._layout)
+        return packed.unpack(self._order)
+
+    def rows_visited(self) -> float:
+        """Estimates how many rows a search measures, taking some of the rows as queries."""
+        term = self._frame.norm.term
+        boxes, leaves = np.asarray(self._levels[-2]), np.asarray(self._levels[-1])
+        filled = -(-len(self._order) // LANES)
+        visited = []
+        for position in sample(np.arange(len(self._order)), 32):
+            point = leaves[position // LANES, :, :, position % LANES, None]
+            gaps = np.clip(point, boxes[:, :, 0], boxes[:, :, 1]) - point
+            to_boxes = term(gaps).sum(axis=(1, 2)).ravel()[:filled]
+            to_rows = term(leaves[np.argsort(to_boxes)[:LANES]] - point).sum(axis=(1, 2))
+            visited.append(np.count_nonzero(to_boxes <= np.sort(to_rows, axis=None)[_USUAL_K]))
+        return LANES * float(np.mean(visited))
+
+    def _grouped(self, points: Array, count: int) -> Array:
+        groups, size = self._groups
+        return padded(points, count, groups * size).reshape(count, groups, size)
 
 
-def _levels(points: Array) -> list[tf.Tensor]:
-    """From the root down: boxes as [nodes, 2, D, 32] (low, high), then leaves as [leaves, D, 32]."""
+def _levels(points: Array) -> list[Array]:
+    """Builds the tree over [N, groups, size] points in k-d order, from the root down.
+
+    Levels of boxes are [nodes, groups, 2, size, 32], low then high corners.
+    The last level is the leaves, [leaves, groups, size, 32].
+    """
     leaves = _in_lanes(points, np.inf)
-    lows, highs = leaves.min(axis=2), _in_lanes(points, -np.inf).max(axis=2)
-    count = min(bucket(len(leaves), LANES), -(-len(leaves) // LANES**2) * LANES**2)
+    lows, highs = leaves.min(axis=-1), _in_lanes(points, -np.inf).max(axis=-1)
+    count = min(bucket(len(leaves), LANES), round_up(len(leaves), LANES**2))
     levels = [padded(leaves, count)]
     while count > 1:
         count = -(-count // LANES)
-        boxes = np.stack([_in_lanes(lows, np.inf), _in_lanes(highs, -np.inf)], axis=1)
-        lows, highs = boxes[:, 0].min(axis=2), boxes[:, 1].max(axis=2)
+        boxes = np.stack([_in_lanes(lows, np.inf), _in_lanes(highs, -np.inf)], axis=2)
+        lows, highs = boxes[:, :, 0].min(axis=-1), boxes[:, :, 1].max(axis=-1)
         levels.insert(0, padded(boxes, count))
     return levels
 
 
 def _in_lanes(points: Array, fill: float) -> Array:
-    """[N, D] points as [N / 32, D, 32], with spare lanes out of any query's reach."""
-    points = np.pad(points, [(0, -len(points) % LANES), (0, 0)], constant_values=fill)
-    return points.reshape(-1, LANES, points.shape[1]).transpose(0, 2, 1)
+    """[N, ...] points as [N / 32, ..., 32]. An infinite `fill` keeps spare lanes out of reach."""
+    points = padded(points, round_up(len(points), LANES), fill=fill)
+    return np.moveaxis(points.reshape(-1, LANES, *points.shape[1:]), 1, -1)
 
 
 @Compiled
 def _search(
-    queries: tf.Tensor,
-    sizes: tf.Tensor,
-    stretch: tf.Tensor,
-    margins: tf.Tensor,
-    *levels: tf.Tensor,
-    layout: Layout,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Fills a shortlist for each of [batch, D] queries. Returns the keys and [batch] reaches.
+    queries: tf.Tensor, request: Request, levels: tuple[tf.Tensor, ...], *, layout: Layout
+) -> Packed:
+    """Fills a shortlist for each of [batch, groups, size] queries.
 
     A box is never farther than the rows inside it, so one out of reach holds no neighbour.
     """
-    request = Request(sizes, stretch, margins)
 
-    def search_one(query: tf.Tensor, keys: tf.Tensor, reaches: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        point = read(queries, query)[:, None]
-        shortlist = Shortlist(layout, request, query)
+    def visit(shortlist: Shortlist, progress: Progress, depth: int, node: tf.Tensor) -> Progress:
+        is_leaf = depth == len(levels) - 1
 
-        def visit(depth: int, node: tf.Tensor, progress: Progress) -> Progress:
-            children = read(levels[depth], node)
-            is_leaf = depth == len(levels) - 1
+        def terms(group: tf.Tensor) -> tf.Tensor:
+            point = read(queries, shortlist.query, group)[:, None]
+            nearest = read(levels[depth], node, group)
+            if not is_leaf:
+                nearest = tf.minimum(tf.maximum(point, nearest[0]), nearest[1])
+            return layout.norm.term(nearest - point)
+
+        def enter(progress: Progress, bits: tf.Tensor, lane: tf.Tensor) -> Progress:
+            child = node * LANES + lane
             if is_leaf:
-                gaps = children - point
-            else:
-                gaps = tf.minimum(tf.maximum(point, children[0]), children[1]) - point
+                return shortlist.add(progress, bits, child)
+            return visit(shortlist, progress, depth + 1, child)
 
-            def enter(progress: Progress, bits: tf.Tensor, lane: tf.Tensor) -> Progress:
-                child = node * LANES + lane
-                if is_leaf:
-                    return shortlist.add(progress, bits, child)
-                return visit(depth + 1, child, progress)
+        scores = sum_groups(queries.shape[1], terms, layout.dtype)
+        return shortlist.nearest_first(progress, scores, enter)
 
-            scores = tf.reduce_sum(layout.norm.term(gaps), axis=0)
-            return _nearest_first(layout, scores, enter, progress)
-
-        keys = visit(0, tf.constant(0), shortlist.open(keys)).keys
-        return query + 1, keys, write(reaches, query, layout.key(shortlist.reach(keys)))
-
-    _, keys, reaches = loop(
-        lambda query, *_: query < sizes[0],
-        search_one,
-        tf.constant(0),
+    keys = extend_each(
         layout.empty(),
-        tf.zeros([layout.batch], tf.int64),
+        layout,
+        request,
+        lambda shortlist, progress: visit(shortlist, progress, 0, tf.constant(0)),
     )
-    return keys, reaches
-
-
-def _nearest_first(
-    layout: Layout,
-    scores: tf.Tensor,
-    enter: Callable[[Progress, tf.Tensor, tf.Tensor], Progress],
-    progress: Progress,
-) -> Progress:
-    """Calls `enter` on each of 32 scores in rising order, until one is out of reach."""
-    # With the lane in a score's last bits, one minimum finds both.
-    ranks = tf.bitcast(scores, layout.bits_dtype) & -LANES | tf.range(
-        LANES, dtype=layout.bits_dtype
-    )
-
-    def step(rank: tf.Tensor, progress: Progress) -> tuple[tf.Tensor, Progress]:
-        following = tf.reduce_min(tf.where(ranks > rank, ranks, layout.infinity()))
-        return following, enter(progress, rank & -LANES, tf.cast(rank & LANES - 1, tf.int32))
-
-    last: Progress = loop(
-        lambda rank, progress: rank & -LANES < progress.bound, step, tf.reduce_min(ranks), progress
-    )[1]
-    return last
+    return pack(keys, request, layout=layout)

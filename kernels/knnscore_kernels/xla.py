@@ -11,25 +11,29 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from knnscore_kernels.arrays import Array
 
+LANES = 32
+"""The length of the vectors that the loops work on: two AVX-512 registers of float32."""
+
+CPU = "/device:CPU:0"
+
+_LONGEST_SUM = 16
+
 _BACKEND_OPTIONS = (
     # XLA interprets a loop one operation at a time unless it touches fewer bytes than this.
     f"xla_cpu_small_while_loop_byte_threshold={1 << 50}",
-    # LLVM would unroll a loop over 32 lanes into scalar code before it could vectorize it.
-    "-unroll-full-max-count=31",
+    # LLVM would unroll a loop over the lanes into scalar code before it could vectorize it.
+    f"-unroll-full-max-count={LANES - 1}",
 )
 _FLAGS = {
     "--xla_cpu_prefer_vector_width": "512",
     "--xla_backend_extra_options": ",".join(_BACKEND_OPTIONS),
 }
 
-LANES = 32
-"""The length of the vectors that the loops work on: two AVX-512 registers of float32."""
-
 
 def _request_flags() -> None:
     """Adds to XLA_FLAGS what the user has not set. XLA reads them once, and only speed varies."""
     given = os.environ.get("XLA_FLAGS", "")
-    if given and not given.lstrip().startswith("--"):
+    if given.strip() and not given.lstrip().startswith("--"):
         return  # The name of a file of flags.
     added = [f"{name}={value}" for name, value in _FLAGS.items() if name not in given]
     os.environ["XLA_FLAGS"] = " ".join([given, *added]).strip()
@@ -41,20 +45,32 @@ _request_flags()
 class Compiled:
     """A function compiled once for each set of shapes and settings, for all indexes and threads.
 
-    Positional arguments are tensors. Keyword arguments are hashable compile-time settings.
+    Positional arguments are tensors, or tuples of them. Keywords are compile-time settings.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = tf.function(function, jit_compile=True, autograph=False)
+        self._function = function
         self._lock = threading.Lock()
         self.variants: dict[object, Any] = {}
 
-    def __call__(self, *tensors: tf.Tensor, **settings: object) -> Any:
+    def __call__(self, *arguments: Any, device: str = CPU, **settings: object) -> Any:
+        tensors = tf.nest.flatten(arguments)
         key = (*((tensor.dtype, *tensor.shape) for tensor in tensors), *settings.items())
         with self._lock:
             if key not in self.variants:
-                self.variants[key] = self._function.get_concrete_function(*tensors, **settings)
-        return self.variants[key](*tensors)
+                self.variants[key] = self._trace(arguments, settings)
+        with tf.device(device):
+            return self.variants[key](*tensors)
+
+    def _trace(self, arguments: tuple[Any, ...], settings: dict[str, object]) -> Any:
+        """Traces over a flat list of tensors, which TensorFlow checks fastest on each call."""
+        specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, arguments)
+
+        def flat(*tensors: tf.Tensor) -> Any:
+            return self._function(*tf.nest.pack_sequence_as(specs, tensors), **settings)
+
+        function = tf.function(flat, jit_compile=True, autograph=False)
+        return function.get_concrete_function(*tf.nest.flatten(specs))
 
 
 def bucket(size: int, least: int = 1) -> int:
@@ -62,18 +78,16 @@ def bucket(size: int, least: int = 1) -> int:
     return 1 << (max(size, least) - 1).bit_length()
 
 
-def padded(array: Array, *shape: int, fill: float = 0) -> tf.Tensor:
-    """The array as a tensor, with its leading axes filled out to `shape`."""
-    whole = np.full(shape + array.shape[len(shape) :], fill, array.dtype)
-    whole[tuple(map(slice, array.shape))] = array
-    return tf.constant(whole)
+def constant(array: Array, device: str = CPU) -> tf.Tensor:
+    with tf.device(device):
+        return tf.constant(array)
 
 
-def read(tensor: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+def read(tensor: tf.Tensor, *index: tf.Tensor) -> tf.Tensor:
     """`tensor[index]`, without the wrap-around of negative indices, which slows a loop."""
-    inner = tensor.shape[1:].as_list()
-    start = tf.stack([index] + [0] * len(inner))
-    return tf.reshape(gen_xla_ops.xla_dynamic_slice(tensor, start, [1, *inner]), inner)
+    inner = tensor.shape[len(index) :].as_list()
+    start = tf.stack([*index] + [0] * len(inner))
+    return tf.reshape(gen_xla_ops.xla_dynamic_slice(tensor, start, [1] * len(index) + inner), inner)
 
 
 def read_lanes(vector: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
@@ -81,11 +95,37 @@ def read_lanes(vector: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
     return gen_xla_ops.xla_dynamic_slice(vector, [start], [LANES])
 
 
+def read_lane(matrix: tf.Tensor, lane: tf.Tensor) -> tf.Tensor:
+    """`matrix[:, lane]`."""
+    return gen_xla_ops.xla_dynamic_slice(matrix, [0, lane], [matrix.shape[0], 1])[:, 0]
+
+
 def write(vector: tf.Tensor, start: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """`vector` with one or more values put at `start`. Inside a loop, XLA works in place."""
     return gen_xla_ops.xla_dynamic_update_slice(vector, tf.reshape(values, [-1]), [start])
 
 
-def loop(condition: Callable[..., tf.Tensor], body: Callable[..., Any], *state: Any) -> Any:
-    """`while condition(*state): state = body(*state)`, as an XLA loop."""
-    return tf.while_loop(condition, body, state)
+def repeat(count: tf.Tensor | int, step: Callable[[tf.Tensor, Any], Any], state: Any) -> Any:
+    """`for index in range(count): state = step(index, state)`, as an XLA loop."""
+    if isinstance(count, int) and count == 1:
+        return step(tf.constant(0), state)
+    return tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, state: (index + 1, step(index, state)),
+        (0, state),
+    )[1]
+
+
+def grouping(count: int) -> tuple[int, int]:
+    """Splits `count` terms evenly into (groups, size): XLA vectorizes only short sums well."""
+    groups = -(-count // _LONGEST_SUM)
+    return groups, -(-count // groups)
+
+
+def sum_groups(groups: int, terms: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+    """The [32] sums over every group's [size, 32] terms."""
+    return repeat(
+        groups,
+        lambda group, total: total + tf.reduce_sum(terms(group), axis=0),
+        tf.zeros([LANES], dtype),
+    )

@@ -1,0 +1,139 @@
+"""Small integer stand-ins for rows, which can be compared several times faster than floats.
+
+By the triangle inequality, two rows are at least as far apart as their stand-ins, less the
+distance from each row to its own.
+"""
+
+import functools
+import timeit
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+from tensorflow.compiler.xla import xla_data_pb2
+
+from knnscore_kernels.arrays import Array, padded, round_up, sample
+from knnscore_kernels.metrics import Norm
+from knnscore_kernels.xla import Compiled, constant, read, repeat
+
+_ROUNDING = 2.0**-24
+_LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
+_COLUMNS_A_PASS = 8
+_OVER_COLUMNS = xla_data_pb2.DotDimensionNumbers(
+    lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[1]
+).SerializeToString()
+_NO_TF32 = xla_data_pb2.PrecisionConfig(
+    operand_precision=[xla_data_pb2.PrecisionConfig.HIGHEST] * 2
+).SerializeToString()
+
+
+class Sketched(NamedTuple):
+    """Stand-ins for N rows.
+
+    The score between two stand-ins is at least `offset + offset + weight * weight * comparison`,
+    where a query's weight is first multiplied by its sketch's `gain`.
+    """
+
+    codes: Array  # [N, D]
+    weights: Array  # [N]
+    offsets: Array  # [N]
+    errors: Array  # [N]: at least the distance from a row to its stand-in.
+
+
+class Sketch(Protocol):
+    gain: float
+
+    def encode(self, points: Array) -> Sketched:
+        """The stand-ins of [N, D] float32 points."""
+
+    def arrange(self, codes: Array) -> Array:
+        """[N, D] codes in the form that `compare` takes."""
+
+    @staticmethod
+    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """The [Q, N] comparisons of two sets of arranged codes."""
+
+
+class Products:
+    """For L2: each row as int8 multiples of its own step, compared by a matrix product."""
+
+    gain = -2.0
+
+    def __init__(self, columns: int, device: str) -> None:
+        fits_int32 = columns * 127**2 < 2**31
+        self._dtype = np.int8 if fits_int32 and _int8_is_faster(device) else np.float32
+
+    def encode(self, points: Array) -> Sketched:
+        largest = np.maximum(points.max(axis=1), -points.min(axis=1))
+        steps = np.maximum(largest / 127, _LEAST_STEP)
+        codes = np.rint(points / steps[:, None])
+        stand_ins = codes * steps[:, None].astype(np.float64)
+        # The score is a difference of large terms. Taking their rounding off keeps it a lower bound.
+        shrink = max(1 - 2 * (points.shape[1] + 16) * _ROUNDING, 0)
+        offsets = np.einsum("ij,ij->i", stand_ins, stand_ins) * shrink
+        stand_ins -= points
+        return Sketched(codes.astype(np.int8), steps, offsets, Norm(2).of(stand_ins))
+
+    def arrange(self, codes: Array) -> Array:
+        return codes.astype(self._dtype, copy=False)
+
+    @staticmethod
+    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return gen_xla_ops.xla_dot_v2(
+            queries,
+            rows,
+            dimension_numbers=_OVER_COLUMNS,
+            precision_config=_NO_TF32,
+            preferred_element_type=tf.int32 if queries.dtype == tf.int8 else tf.float32,
+        )
+
+
+class Gaps:
+    """For L1: rows on one int16 grid, compared by summing the gaps between their codes."""
+
+    gain = 1.0
+
+    def __init__(self, points: Array) -> None:
+        typical = sample(points, 1024)
+        far = np.quantile(Norm(1).of(typical - np.roll(typical, 1, axis=0)), 0.95)
+        # Sums wrap at 2**16. That only lowers them, but a wrapped row must be measured in full.
+        self._weight = np.sqrt(max(far / 2**15, _LEAST_STEP), dtype=np.float32)
+
+    def encode(self, points: Array) -> Sketched:
+        step = float(self._weight) ** 2
+        # Clamping brings no two points farther apart, so it adds nothing to the error.
+        steps = np.clip(points / np.float64(step), 1 - 2**14, 2**14 - 1)
+        codes = np.rint(steps)
+        errors = (Norm(1).of(steps - codes) + points.shape[1] * 2.0**-38) * step
+        weights = np.full(len(points), self._weight)
+        return Sketched(codes.astype(np.int16), weights, np.zeros(len(points)), errors)
+
+    def arrange(self, codes: Array) -> Array:
+        return padded(codes.T, round_up(codes.shape[1], _COLUMNS_A_PASS))
+
+    @staticmethod
+    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """L1 distances modulo 2**16, between codes laid out as [D, Q] and [D, N]."""
+
+        def add_columns(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+            for offset in range(_COLUMNS_A_PASS):
+                column = index * _COLUMNS_A_PASS + offset
+                totals += tf.abs(read(queries, column)[:, None] - read(rows, column))
+            return totals
+
+        zeros = tf.zeros([queries.shape[1], rows.shape[1]], tf.int16)
+        return tf.bitcast(repeat(rows.shape[0] // _COLUMNS_A_PASS, add_columns, zeros), tf.uint16)
+
+
+@functools.cache
+def _int8_is_faster(device: str) -> bool:
+    """Times a product both ways. int8 wins only where the device and TensorFlow both support it."""
+
+    multiply = Compiled(Products.compare)
+
+    def seconds(dtype: type[np.generic]) -> float:
+        codes = constant(np.ones((512, 512), dtype), device)
+        return min(timeit.repeat(lambda: multiply(codes, codes, device=device).numpy(), number=1))
+
+    return seconds(np.int8) < seconds(np.float32)
