@@ -1,0 +1,1 @@
+"""Benchmarks of knnscore. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,1 @@
+"""The search kernel, timed beside other exact searches."""
