@@ -11,7 +11,6 @@ from types import FrameType
 from knnscore.commands.arguments import Invocation, parse
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import KnnscoreError
-from knnscore.job import load_job
 
 _log = logging.getLogger(__name__)
 
@@ -40,14 +39,16 @@ def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
         terminal.quieten_libraries()
     # The flag is heeded at once, so that a fault in the job file is logged in that format too.
     terminal.as_json = invocation.options["log_format"] == "json"
-    job, beam_keys = load_job(invocation.job_file, invocation.options)
-    terminal.as_json = job.log_format == "json"
 
     from knnscore.commands.check import check
     from knnscore.commands.run import run
+    from knnscore.job.loading import load_job
+    from knnscore.transforms.engine import Engine
 
+    job, beam_keys = load_job(invocation.job_file, invocation.options)
+    terminal.as_json = job.log_format == "json"
     command = {"run": run, "check": check}[invocation.command]
-    command(job, beam_keys, invocation.beam_flags, terminal)
+    command(job, Engine(job, beam_keys, invocation.beam_flags), terminal)
 
 
 @contextmanager

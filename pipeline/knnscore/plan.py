@@ -14,7 +14,7 @@ from knnscore.model.columns import assign_roles, carried_columns, read_columns
 from knnscore.model.queries import prepare
 from knnscore.model.reference import Fit, fit_reference
 from knnscore.model.scorer import check_output_names
-from knnscore.publish.folder import OutputFolder
+from knnscore.publish.folder import is_output
 from knnscore.publish.manifest import Inputs
 from knnscore.readers.files import InputFile
 from knnscore.readers.layout import Expected
@@ -48,9 +48,6 @@ def find_inputs(job: Job) -> Inputs:
     """Lists the job's files as they are now, leaving out what knnscore itself has written."""
     output = storage.real_path(job.output)
 
-    def is_output(path: str) -> bool:
-        return storage.is_folder(path) and OutputFolder(path).is_knnscores()
-
     inputs = Inputs(
         list_files(job.reference, required=True, is_output=is_output),
         list_files(job.queries, required=not job.allow_empty, is_output=is_output),
@@ -64,7 +61,7 @@ def find_inputs(job: Job) -> Inputs:
     return inputs
 
 
-def make_plan(job: Job, inputs: Inputs) -> Plan:
+def make_plan(job: Job, inputs: Inputs, *, runs_here: bool) -> Plan:
     """Raises JobError or DataError for any fault that headers and a sample can show."""
     ids = (job.id,) if job.id else ()
     numeric = (*job.features, job.target) if job.features else None
@@ -73,8 +70,9 @@ def make_plan(job: Job, inputs: Inputs) -> Plan:
     if not reference:
         raise DataError(f"The reference has no rows: {inputs.reference[0].path}")
     roles = assign_roles(reference, job)
-    known_rows = sum(file.estimated_rows for file in reference if file.is_counted)
-    limits.check_reference_fits(known_rows, len(roles.features), limits.memory_limit())
+    if runs_here:
+        known_rows = sum(file.estimated_rows for file in reference if file.is_counted)
+        limits.check_reference_fits(known_rows, len(roles.features), limits.memory_limit())
     required, numeric = (*roles.features, *roles.copied), (*roles.features, job.target)
     queries = _open(job, inputs.queries, required, (job.target,), numeric, omittable=job.target)
     sampled = _fit_sample(reference, roles, job)

@@ -4,85 +4,93 @@ import datetime as dt
 import logging
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from knnscore.errors import DataError, KnnscoreError, counted, listed
-from knnscore.job import Job, load_job
+from knnscore.job import Job
+from knnscore.job.loading import load_job
 from knnscore.plan import Plan, find_inputs, make_plan
+from knnscore.publish.commit import finish_interrupted
 from knnscore.publish.failure import explaining_system_errors, recorded_failure, recording_failure
 from knnscore.publish.folder import OutputFolder
-from knnscore.publish.manifest import fingerprint
+from knnscore.publish.manifest import METRICS, fingerprint
+from knnscore.publish.stage import Stage
 from knnscore.steps.order import Order
-
-if TYPE_CHECKING:
-    from knnscore.transforms.engine import Engine
+from knnscore.transforms.engine import Engine
 
 _log = logging.getLogger(__name__)
 
-# Given the expected number of rows and a way to read how many are done, shows progress while open.
-Watcher = Callable[[int, Callable[[], int]], AbstractContextManager[object]]
+# Given the expected number of rows and the stage that workers report to, shows progress while open.
+Watcher = Callable[[int, Stage], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A published run: its folder, its `metrics.json`, and whether it was there before."""
+    """A run's folder, its `metrics.json`, and whether it was there before.
 
-    output: Path
-    metrics: dict[str, Any]
-    already_done: bool
+    `metrics` is None if the job was only submitted or built. `job_id` is Dataflow's.
+    """
+
+    output: str
+    metrics: dict[str, Any] | None
+    already_done: bool = False
+    job_id: str | None = None
 
 
 def run(job_file: str | os.PathLike[str] | None = None, /, **options: Any) -> Outcome:
     """Runs a job to its end. Keywords are job-file keys, or Beam's options, and override the file.
 
     Raises JobError for an invalid job, DataError for unusable input, and KnnscoreError for any
-    other expected failure. A run that raises has published nothing.
+    other expected failure.
     """
     job, beam_keys = load_job(None if job_file is None else os.fspath(job_file), options)
-    return execute(job, engine_for(beam_keys, ()))
+    return execute(job, Engine(job, beam_keys, ()))
 
 
-def engine_for(keys: Mapping[str, Any], flags: Sequence[str]) -> "Engine | None":
-    """Checks Beam's options. Without any there is nothing to check, and Beam is not loaded."""
-    if not keys and not flags:
-        return None
-    from knnscore.transforms.engine import Engine
-
-    return Engine(keys, flags)
-
-
-def execute(
-    job: Job, engine: "Engine | None", watch: Watcher = lambda *_: nullcontext()
-) -> Outcome:
+def execute(job: Job, engine: Engine, watch: Watcher = lambda *_: nullcontext()) -> Outcome:
     folder = OutputFolder(job.output)
     with explaining_system_errors():
         inputs = find_inputs(job)
         identity = fingerprint(job, inputs)
-        if folder.holds(identity) and not folder.has_work():
-            return Outcome(Path(folder.path), folder.metrics(), already_done=True)
+        if folder.holds(identity):
+            return _already_done(folder, engine)
+        folder.check_usable(identity, overwrite=job.overwrite)
+        if engine.is_dry_run:
+            plan = make_plan(job, inputs, runs_here=False)
+            return _launch(plan, _order(plan, identity, engine), engine, watch)
         with folder.claim():
-            done = folder.holds(identity)
-            if not done:
+            with recording_failure(folder, DataError):
+                plan = make_plan(job, inputs, runs_here=engine.is_local)
+            order = _order(plan, identity, engine)
+            with folder.changing():
                 folder.check_usable(identity, overwrite=job.overwrite)
-                folder.finish_interrupted()
-            if not folder.holds(identity):
-                with recording_failure(folder, DataError):
-                    plan = make_plan(job, inputs)
-                _launch(plan, identity, engine, watch)
+                finish_interrupted(folder)
+                if not folder.holds(identity):
+                    folder.adopt(order.stage, order.launch)
+            if folder.launch() == order.launch:
+                return _launch(plan, order, engine, watch)
+        return _already_done(folder, engine)
+
+
+def _already_done(folder: OutputFolder, engine: Engine) -> Outcome:
+    metrics = folder.read_json(METRICS)
+    if folder.has_work() and not engine.is_dry_run:
+        with folder.claim(), folder.changing():
+            finish_interrupted(folder)
             folder.clear_work()
-            return Outcome(Path(folder.path), folder.metrics(), already_done=done)
+    if engine.is_template:
+        from knnscore.transforms.launch import launch
+
+        # A Flex Template's launch counts as failed unless it leaves a job to run.
+        launch(engine, None)
+    return Outcome(folder.path, metrics, already_done=True)
 
 
-def _launch(plan: Plan, identity: str, engine: "Engine | None", watch: Watcher) -> None:
-    from knnscore.transforms.engine import Engine
-    from knnscore.transforms.graph import ScoreFiles
-
-    engine = engine or Engine({}, ())
-    order = Order(
+def _order(plan: Plan, identity: str, engine: Engine) -> Order:
+    return Order(
         plan.job,
         plan.sampled.roles,
         plan.carried,
@@ -90,7 +98,14 @@ def _launch(plan: Plan, identity: str, engine: "Engine | None", watch: Watcher) 
         launch=uuid.uuid4().hex,
         started=dt.datetime.now(dt.UTC).isoformat(timespec="seconds"),
         runner=engine.describe(),
+        store_options=engine.store_options,
     )
+
+
+def _launch(plan: Plan, order: Order, engine: Engine, watch: Watcher) -> Outcome:
+    from knnscore.transforms.graph import ScoreFiles
+    from knnscore.transforms.launch import launch
+
     if plan.blank_files:
         _log.warning("Passing over empty files: %s", listed(plan.blank_files, 3))
     _log.info(
@@ -100,25 +115,17 @@ def _launch(plan: Plan, identity: str, engine: "Engine | None", watch: Watcher) 
         counted(len(order.roles.features), "feature"),
         engine.name,
     )
-    order.folder.clear_work(keep=order.stage)
-    order.stage.reset_progress()
+    folder, transform = order.folder, ScoreFiles(plan, order)
+    if not engine.waits:
+        return Outcome(folder.path, None, job_id=launch(engine, transform))
     try:
-        with watch(sum(file.estimated_rows for file in plan.queries), order.stage.progress):
-            engine.run(ScoreFiles(plan, order))
-    except Exception as error:
-        raise (recorded_failure(order.folder) or _cause(error)) from None
+        with watch(sum(file.estimated_rows for file in plan.queries), order.stage):
+            job_id = launch(engine, transform)
+    except KnnscoreError as error:
+        raise recorded_failure(folder) or error from error.__cause__
     # A runner can report success for a cancelled job, so only the manifest proves it.
-    if not order.folder.holds(identity):
-        raise recorded_failure(order.folder) or KnnscoreError(
-            f"{engine.name} ended without publishing the run. See its logs."
+    if not folder.holds(order.fingerprint):
+        raise recorded_failure(folder) or KnnscoreError(
+            f"The job ended on {engine.name} without publishing. It may have been cancelled."
         )
-
-
-def _cause(error: BaseException) -> BaseException:
-    """The failure as the step raised it, before Beam added the step's name to its message."""
-    inner = error.__context__
-    return (
-        inner
-        if isinstance(error, KnnscoreError) and type(inner) is type(error) and inner
-        else error
-    )
+    return Outcome(folder.path, folder.read_json(METRICS), job_id=job_id)

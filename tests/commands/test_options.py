@@ -37,7 +37,10 @@ def test_job_file_paths_are_its_own_and_flags_override_it(work):
 
 def test_python_runs_the_same_job(work):
     outcome = knnscore.run(work.folder / "jobs/job.toml", date="2027-01-02")
-    assert (outcome.output, outcome.already_done) == (work.folder / "jobs/scores/2027-01-02", False)
+    assert (outcome.output, outcome.already_done) == (
+        f"{work.folder}/jobs/scores/2027-01-02",
+        False,
+    )
     assert outcome.metrics["rows"]["scored"] == 1
     assert knnscore.run("jobs/job.toml", date=dt.date(2027, 1, 2)).already_done
     with pytest.raises(knnscore.JobError, match="2027/01/03"):
@@ -72,6 +75,8 @@ def test_date_is_today_in_utc_by_default(work):
         ("--output out/{day}", "{day}"),
         ("--output q.csv", "q.csv"),
         ("--queries q.csv ref.csv", "put the pattern in quotes"),
+        ("--no-wait", "DataflowRunner"),
+        ("--queries ftp://host/q.csv", "ftp://"),
         ("--scale", "expected one argument"),
     ],
 )
@@ -118,9 +123,9 @@ def test_check_describes_the_job_and_writes_nothing(work):
 def test_json_logs_are_one_object_a_line(work):
     done, failed = work.run("--log-format json"), work.run("--log-format json -k 2")
     events = [json.loads(line) for line in (done.stderr + done.stdout + failed.stderr).splitlines()]
-    assert [event["severity"] for event in events] == ["INFO", "INFO", "ERROR"]
-    assert events[1]["metrics"]["rows"]["scored"] == 1
-    assert events[2]["exit_code"] == 2
+    assert [event["severity"] for event in events] == ["INFO", "INFO", "INFO", "ERROR"]
+    assert events[2]["metrics"]["rows"]["scored"] == 1
+    assert events[3]["exit_code"] == 2
 
 
 def test_users_text_cannot_drive_the_terminal(work):

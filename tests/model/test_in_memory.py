@@ -22,7 +22,7 @@ def test_model_gives_what_the_pipeline_publishes(work):
     settings = {"target": "price", "k": 4, "metric": "l1", "weights": "distance", "neighbors": True}
     outcome = knnscore.run(reference="ref.parquet", queries="q.parquet", output="out", **settings)
     result = knnscore.Model.fit(reference, **settings).score(queries)
-    published = pd.read_parquet(outcome.output / "predictions").drop(columns="source_file")
+    published = pd.read_parquet(f"{outcome.output}/predictions").drop(columns="source_file")
     pd.testing.assert_frame_equal(
         result.predictions.drop(columns="source_file").reset_index(drop=True), published
     )

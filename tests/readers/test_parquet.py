@@ -5,8 +5,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from knnscore import storage
 from knnscore.readers.parquet import ParquetSource
 from knnscore.values.numbers import read_numbers
+
+
+def open_parquet(path):
+    return ParquetSource(storage.stamp(str(path)))
 
 
 @pytest.mark.parametrize("flags", ["", "--split-size 1"])
@@ -45,7 +50,7 @@ def test_damaged_file_fails_the_run_by_name(work, damage, role):
 def test_huge_row_group_is_never_loaded_whole(work):
     rows = 5_000_000
     values = np.random.default_rng(0).random(rows)
-    source = ParquetSource(str(work.write("big.parquet", {"x": values}, row_group_size=rows)))
+    source = open_parquet(work.write("big.parquet", {"x": values}, row_group_size=rows))
     before, held, read = pa.total_allocated_bytes(), 0, 0
     for batch in source.read({"x": "x"}):
         held = max(held, pa.total_allocated_bytes() - before)
@@ -63,7 +68,7 @@ def test_rejected_row_is_shown_as_json(work):
 
 
 def first_batch(path):
-    source = ParquetSource(str(path))
+    source = open_parquet(path)
     return next(source.read({name: name for name in source.schema.names}))
 
 

@@ -9,8 +9,8 @@ import shutil
 import pytest
 
 import knnscore_kernels
-from knnscore import storage
 from knnscore.model import scorer
+from knnscore.storage.local import LocalStore
 
 OLD, NEW = "--split-size 1 --max-rejected 1", "--split-size 4 --max-rejected 1 -k 2 --overwrite"
 
@@ -31,7 +31,7 @@ def visible(work):
 
 
 def break_storage(patch, at, *, lasting):
-    """Fails the `at`-th change to the disk. If `lasting`, all later ones fail too, as in a crash."""
+    """Fails the `at`-th change to the disk. If `lasting`, so do all later ones, as in a crash."""
     calls, failures = itertools.count(), []
 
     def breaking(function):
@@ -44,7 +44,7 @@ def break_storage(patch, at, *, lasting):
         return broken
 
     for name in ("move", "remove"):
-        patch.setattr(storage, name, breaking(getattr(storage, name)))
+        patch.setattr(LocalStore, name, breaking(getattr(LocalStore, name)))
     return failures
 
 
@@ -83,15 +83,15 @@ def test_fault_at_every_step_leaves_a_whole_run_or_no_manifest(work, monkeypatch
 
 @pytest.mark.parametrize("stage_lost", [False, True])
 def test_run_that_died_while_publishing_does_not_block_another_job(work, monkeypatch, stage_lost):
-    move = storage.move
+    move = LocalStore.move
 
-    def dying(source, destination):
+    def dying(store, source, destination):
         if destination.endswith("out/predictions/part-000000-000001.parquet"):
             raise OSError("gone")
-        move(source, destination)
+        move(store, source, destination)
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "move", dying)
+        patch.setattr(LocalStore, "move", dying)
         assert work.run(OLD).status == 1
     if stage_lost:
         shutil.rmtree(next((work.folder / "out/_work").glob("run-*/predictions")))

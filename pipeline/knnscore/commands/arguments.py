@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from knnscore.errors import JobError
-from knnscore.job import Job, Shown, flag
+from knnscore.job.options import Job, Shown, flag
 from knnscore.version import VERSION
 
 _COMMANDS = {
@@ -83,7 +83,7 @@ def shown_value(field: FieldInfo) -> str:
 
 def shown_default(field: FieldInfo) -> str | None:
     """The default in words, if there is one to tell."""
-    has_plain_default = not field.is_required() and field.default
+    has_plain_default = not field.is_required() and field.default and field.default is not True
     return _shown(field).default or (str(field.default) if has_plain_default else None)
 
 

@@ -1,7 +1,6 @@
 """`knnscore check`: everything that a run does before launch, and a look at some query rows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from knnscore.commands.run import reasons
 from knnscore.commands.terminal import Terminal
@@ -12,13 +11,10 @@ from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import fingerprint
 from knnscore.readers.files import InputFile
-from knnscore.runner import engine_for
+from knnscore.transforms.engine import Engine
 
 
-def check(
-    job: Job, beam_keys: Mapping[str, Any], beam_flags: Sequence[str], terminal: Terminal
-) -> None:
-    engine_for(beam_keys, beam_flags)
+def check(job: Job, engine: Engine, terminal: Terminal) -> None:
     folder = OutputFolder(job.output)
     with explaining_system_errors():
         inputs = find_inputs(job)
@@ -26,7 +22,7 @@ def check(
         done = folder.holds(identity)
         if not done:
             folder.check_usable(identity, overwrite=job.overwrite)
-        plan = make_plan(job, inputs)
+        plan = make_plan(job, inputs, runs_here=engine.is_local)
         read, rejects = sample_queries(plan)
     if complaint := rejects.excess(read, job.max_rejected, "sampled query row"):
         raise DataError(complaint)

@@ -4,17 +4,17 @@ import datetime as dt
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from knnscore.commands.terminal import Terminal
+from knnscore.publish.stage import Stage
 
 _log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
 _LOG_SECONDS = 10
 
 
@@ -49,7 +49,7 @@ class Pace:
 
 
 @contextmanager
-def watch(terminal: Terminal, expected: int, rows_done: Callable[[], int]) -> Iterator[None]:
+def watch(terminal: Terminal, expected: int, stage: Stage) -> Iterator[None]:
     """Shows progress towards about `expected` rows for as long as the block runs."""
     pace, ended = Pace(expected), threading.Event()
     bar = Progress(
@@ -64,8 +64,10 @@ def watch(terminal: Terminal, expected: int, rows_done: Callable[[], int]) -> It
 
     def poll() -> None:
         logged = time.monotonic()
-        while not ended.wait(_POLL_SECONDS):
-            pace.update(rows_done(), now := time.monotonic())
+        while not ended.wait(stage.progress_seconds):
+            now = time.monotonic()
+            with suppress(OSError):
+                pace.update(stage.progress(), now)
             if pace.rows:
                 total = max(expected, pace.rows + 1)
                 bar.update(task, description=str(pace), completed=pace.rows, total=total)

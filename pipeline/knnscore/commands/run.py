@@ -1,7 +1,7 @@
 """`knnscore run`, and its closing summary."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,16 +9,23 @@ from knnscore.commands.progress import watch
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import counted, listed
 from knnscore.job import Job
-from knnscore.runner import engine_for, execute
+from knnscore.runner import execute
+from knnscore.transforms.engine import Engine
 
 _REASONS_SHOWN = 8
 
 
-def run(
-    job: Job, beam_keys: Mapping[str, Any], beam_flags: Sequence[str], terminal: Terminal
-) -> None:
+def run(job: Job, engine: Engine, terminal: Terminal) -> None:
     started = time.monotonic()
-    outcome = execute(job, engine_for(beam_keys, beam_flags), partial(watch, terminal))
+    outcome = execute(job, engine, partial(watch, terminal))
+    if outcome.metrics is None:
+        fields = {"event": "submitted", "job_id": outcome.job_id, "output": outcome.output}
+        facts = [("Job id", outcome.job_id or "none"), ("Output", outcome.output)]
+        waiting = "Submitted. The run is complete when its manifest.json appears"
+        terminal.result(
+            waiting if outcome.job_id else "Built the job; nothing was run", facts, fields
+        )
+        return
     seconds = time.monotonic() - started
     rows = outcome.metrics["rows"]
     headline = f"Scored {rows['scored']:,} of {counted(rows['read'], 'row')} in {seconds:.1f} s"
@@ -26,12 +33,12 @@ def run(
         headline = "This run is already done: its settings and input files have not changed"
     terminal.result(
         headline,
-        [*_facts(outcome.metrics), ("Output", str(outcome.output))],
+        [*_facts(outcome.metrics), ("Output", outcome.output)],
         {
             "event": "done",
             "already_done": outcome.already_done,
             "seconds": round(seconds, 3),
-            "output": str(outcome.output),
+            "output": outcome.output,
             "metrics": {
                 k: v for k, v in outcome.metrics.items() if k not in ("classes", "confusion")
             },

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from knnscore import storage
 from knnscore.errors import DataError, JobError, KnnscoreError, ReferenceRejected
-from knnscore.publish.folder import OutputFolder
+from knnscore.publish.folder import FAILURE, OutputFolder
 from knnscore.publish.formats import part_writer
 from knnscore.publish.manifest import REJECTED_REFERENCE, to_bytes
 
@@ -45,7 +45,7 @@ def explaining_system_errors() -> Iterator[None]:
 
 def _record(folder: OutputFolder, error: KnnscoreError) -> None:
     if isinstance(error, ReferenceRejected):
-        path = f"{folder.work}/{REJECTED_REFERENCE}.parquet"
+        path = f"{folder.work}/{FAILURE}_{REJECTED_REFERENCE}.parquet"
         with part_writer(path) as writer:
             writer.write(error.rejected)
         error.args = (f"{error}\nThey are listed in {path}",)
@@ -62,4 +62,4 @@ def recorded_failure(folder: OutputFolder) -> KnnscoreError | None:
 
 
 def _path(folder: OutputFolder) -> str:
-    return f"{folder.work}/failure.json"
+    return f"{folder.work}/{FAILURE}.json"

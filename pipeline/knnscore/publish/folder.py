@@ -1,50 +1,47 @@
-"""One output folder: its lock, whose files are in it, and the steps that publish a run.
-
-A run is *sealed* once its manifest is written in its stage. Only then is the earlier run
-touched. Each later step can be repeated, so whichever run comes next finishes the job.
-"""
+"""One output folder: whose files are in it, and which run may write to it."""
 
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from knnscore import storage
 from knnscore.errors import JobError, KnnscoreError, listed
-from knnscore.publish.manifest import MANIFEST, METRICS, PART_FOLDERS, Manifest, to_bytes
+from knnscore.publish.manifest import MANIFEST, PART_FOLDERS, SUMMARIES, Manifest
 from knnscore.publish.stage import Stage, all_present
+from knnscore.storage import Entry
+
+FAILURE = "failure"
 
 _WORK = "_work"
-_LOCK = "knnscore.lock"
-_STAGE_PREFIX = "run-"
+# The driver holds the first for as long as it waits. Whoever changes the folder holds the second.
+_RUN_LOCK, _CHANGE_LOCK = "run.lock", "change.lock"
+_LAUNCH = "launch"
+_STAGE = re.compile(r"run-[0-9a-f]{24}")
+_OWN_WORK = re.compile(rf"{_STAGE.pattern}|{_RUN_LOCK}|{_CHANGE_LOCK}|{_LAUNCH}|{FAILURE}[.\w]+")
 _PART = re.compile(rf"(?:{'|'.join(PART_FOLDERS)})/part-[0-9]{{6,}}-[0-9]{{6,}}\.(?:parquet|csv)")
 
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """Changes are safe only while some process of the run holds `claim`."""
-
     path: str
+
+    @property
+    def store(self) -> storage.Store:
+        return storage.at(self.path)
 
     @property
     def work(self) -> str:
         return f"{self.path}/{_WORK}"
 
     def stage(self, fingerprint: str) -> Stage:
-        return Stage(f"{self.work}/{_STAGE_PREFIX}{fingerprint[:24]}")
-
-    def is_knnscores(self) -> bool:
-        """Whether a run, finished or not, has been here."""
-        return storage.exists(f"{self.work}/{_LOCK}") or self.manifest() is not None
-
-    def has_work(self) -> bool:
-        return storage.exists(self.work)
+        return Stage(f"{self.work}/run-{fingerprint[:24]}")
 
     def manifest(self) -> Manifest | None:
-        return _read_manifest(f"{self.path}/{MANIFEST}")
+        return Manifest.read(self.path)
 
     def holds(self, fingerprint: str) -> bool:
         """Whether that run is published here, with every one of its files."""
@@ -53,140 +50,113 @@ class OutputFolder:
             return False
         return all_present(self.path, manifest.files)
 
-    def metrics(self) -> dict[str, Any]:
-        return dict(json.loads(storage.read_bytes(f"{self.path}/{METRICS}") or b""))
+    def read_json(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.store.read(f"{self.path}/{name}") or b""))
+
+    def parts(self) -> set[str]:
+        """The part files that stand in the folder, whichever run they are from."""
+        return set(filter(_PART.fullmatch, self._contents()))
+
+    def sealed_runs(self) -> list[tuple[Stage, Manifest]]:
+        """The staged runs that are complete, and were about to be published."""
+        stages = (Stage(f"{self.work}/{name}") for name in self.work_names() if _STAGE.match(name))
+        return [(stage, sealed) for stage in stages if (sealed := Manifest.read(stage.folder))]
+
+    def has_work(self) -> bool:
+        return any(entry.name == _WORK for entry in self.store.entries(self.path))
+
+    def work_names(self) -> list[str]:
+        return self._visible(self.work)
 
     def check_usable(self, fingerprint: str, *, overwrite: bool) -> None:
         """Refuses a folder that holds someone's own files, or another run that may not go."""
-        self._check_work_is_ours()
+        if self.store.stamp(self.path):
+            raise JobError(f"{self.path} is a file. --output needs a folder of the run's own.")
         manifest, contents = self.manifest(), set(self._contents())
-        ours = {_WORK, *self._parts(), *([MANIFEST] if manifest else [])}
-        interrupted = manifest is None and bool(self._sealed_runs())
-        if len(ours) > 1 or interrupted:
-            ours.add(METRICS)
-        self._refuse_strangers(sorted(contents - ours))
-        if overwrite or interrupted or (manifest and manifest.fingerprint == fingerprint):
-            return
-        if contents - {_WORK}:
+        ours = {*filter(_PART.fullmatch, contents), *([MANIFEST] if manifest else [])}
+        interrupted = manifest is None and bool(self.sealed_runs())
+        if ours or interrupted:
+            ours.update(SUMMARIES)
+        strangers = sorted(contents - ours)
+        strangers += [f"{_WORK}/{one}" for one in self.work_names() if not _OWN_WORK.fullmatch(one)]
+        if strangers:
+            raise JobError(
+                f"{self.path} holds files that knnscore did not write: {listed(strangers, 3)}.\n"
+                "A run needs a folder of its own. Choose another --output, or move them."
+            )
+        same_job = manifest is not None and manifest.fingerprint == fingerprint
+        if contents and not (overwrite or interrupted or same_job):
             held = "a complete run with other settings or other input files"
             raise JobError(
                 f"{self.path} holds {held if manifest else 'a run whose manifest is gone'}.\n"
                 "Add --overwrite to replace it, or choose another --output."
             )
 
-    def _parts(self) -> set[str]:
-        return {name for name in self._contents() if _PART.fullmatch(name)}
-
     def _contents(self) -> Iterator[str]:
-        for name in storage.names_in(self.path):
-            if name in PART_FOLDERS and storage.is_folder(f"{self.path}/{name}"):
-                inside = storage.names_in(f"{self.path}/{name}")
-                yield from (f"{name}/{part}" for part in inside if not part.startswith("."))
-            elif not name.startswith(".") and name != "lost+found":
-                yield name
+        for entry in self.store.entries(self.path):
+            if entry.is_folder and entry.name in PART_FOLDERS:
+                yield from (
+                    f"{entry.name}/{one}" for one in self._visible(f"{self.path}/{entry.name}")
+                )
+            elif entry.name[0] != "." and not (
+                entry.is_folder and entry.name in (_WORK, "lost+found")
+            ):
+                yield entry.name
 
-    def _check_work_is_ours(self) -> None:
-        for path in (self.path, self.work):
-            if storage.exists(path) and not storage.is_folder(path):
-                raise JobError(f"{path} is a file. --output needs a folder of the run's own.")
-        inside = storage.names_in(self.work)
-        if _LOCK not in inside:
-            self._refuse_strangers([f"{_WORK}/{name}" for name in inside])
-
-    def _refuse_strangers(self, names: list[str]) -> None:
-        if names:
-            raise JobError(
-                f"{self.path} holds files that knnscore did not write: {listed(names, 3)}.\n"
-                "A run needs a folder of its own. Choose another --output, or move them."
-            )
+    def _visible(self, folder: str) -> list[str]:
+        return [entry.name for entry in self.store.entries(folder) if entry.name[0] != "."]
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Keeps other runs out. If nothing is written meanwhile, no trace is left."""
-        self._check_work_is_ours()
-        created = [self.work]
-        while not storage.exists(parent := posixpath.dirname(created[-1])):
-            created.append(parent)
+        """Keeps other drivers out. If nothing is written meanwhile, no trace is left."""
         with ExitStack() as stack:
+            stack.callback(self.store.tidy, [self.work, *_absent_folders(self.path)])
             try:
-                stack.enter_context(storage.lock(f"{self.work}/{_LOCK}"))
-            except BlockingIOError:
+                stack.enter_context(self.store.lock(f"{self.work}/{_RUN_LOCK}", wait=False))
+            except storage.Busy:
                 raise KnnscoreError(
                     f"Another knnscore run is writing to {self.path}.\n"
                     "Wait for it to end, or choose another --output."
                 ) from None
             except OSError as error:
-                raise JobError(
-                    f"--output {self.path} cannot be written: {error.strerror}."
-                ) from None
-            try:
-                yield
-            finally:
-                if storage.names_in(self.work) == [_LOCK]:
-                    storage.remove(f"{self.work}/{_LOCK}")
-                    for folder in created:
-                        storage.remove_if_empty(folder)
+                raise JobError(f"--output {self.path} cannot be written: {error}") from None
+            yield
 
-    def clear_work(self, keep: Stage | None = None) -> None:
-        """Deletes what earlier runs left unpublished, apart from one stage."""
-        for name in storage.names_in(self.work):
-            if name != _LOCK and not (keep and keep.folder == f"{self.work}/{name}"):
-                storage.remove(f"{self.work}/{name}")
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Waits until no other driver or job is adopting the folder or publishing to it."""
+        with self.store.lock(f"{self.work}/{_CHANGE_LOCK}", wait=True):
+            yield
+        self.store.tidy([self.work])
 
-    def seal(self, stage: Stage, manifest: dict[str, Any]) -> None:
-        """Declares a staged run complete. From here on, it will be published."""
-        _settle(stage.folder)
-        storage.write_bytes(stage.path(MANIFEST), to_bytes(manifest))
-        storage.settle(stage.folder)
+    def adopt(self, stage: Stage, launch: str) -> None:
+        """Gives the folder to a launch. Any earlier one that still runs can no longer publish."""
+        storage.write_bytes(f"{self.work}/{_LAUNCH}", launch.encode())
+        self.clear_work(keep=(_LAUNCH, posixpath.basename(stage.folder)))
+        stage.reset_progress()
 
-    def publish(self, stage: Stage) -> None:
-        """Replaces what is in the folder with a sealed run. The manifest goes first, comes last."""
-        sealed = _read_manifest(stage.path(MANIFEST))
-        assert sealed is not None
-        storage.remove(f"{self.path}/{MANIFEST}")
-        storage.settle(self.path)
-        for path in sorted(self._parts() - sealed.paths):
-            storage.remove(f"{self.path}/{path}")
-        for path in sorted(sealed.paths):
-            if storage.exists(stage.path(path)):
-                storage.move(stage.path(path), f"{self.path}/{path}")
-        for name in PART_FOLDERS:
-            storage.remove_if_empty(f"{self.path}/{name}")
-        if not all_present(self.path, sealed.files):
-            raise _LostFiles(f"Files went missing from {self.path} while the run was published.")
-        _settle(self.path)
-        storage.move(stage.path(MANIFEST), f"{self.path}/{MANIFEST}")
-        storage.settle(self.path)
+    def launch(self) -> str | None:
+        """The launch that the folder was last given to, until that one has published."""
+        content = self.store.read(f"{self.work}/{_LAUNCH}")
+        return content.decode() if content else None
 
-    def finish_interrupted(self) -> None:
-        """Publishes a run that died between sealing itself and putting its manifest in place."""
-        for stage, sealed in self._sealed_runs():
-            if self.manifest():
-                # The earlier run still stands, so nothing of this one has been moved.
-                storage.remove(stage.path(MANIFEST))
-                continue
-            try:
-                self.publish(stage)
-            except _LostFiles:
-                for path in sealed.paths:
-                    storage.remove(f"{self.path}/{path}")
-                storage.remove(stage.path(MANIFEST))
-
-    def _sealed_runs(self) -> list[tuple[Stage, Manifest]]:
-        names = (name for name in storage.names_in(self.work) if name.startswith(_STAGE_PREFIX))
-        stages = (Stage(f"{self.work}/{name}") for name in names)
-        return [(one, sealed) for one in stages if (sealed := _read_manifest(one.path(MANIFEST)))]
+    def clear_work(self, keep: Sequence[str] = ()) -> None:
+        """Deletes what runs left unpublished, drafts included."""
+        for entry in self.store.entries(self.work):
+            ours = _OWN_WORK.match(entry.name.removeprefix("."))
+            if ours and entry.name not in (_RUN_LOCK, _CHANGE_LOCK, *keep):
+                self.store.remove(f"{self.work}/{entry.name}")
 
 
-class _LostFiles(KnnscoreError):
-    """A sealed run can no longer be published whole."""
+def is_output(path: str, entries: Sequence[Entry]) -> bool:
+    """Whether a run, finished or not, has written to the folder that has these entries."""
+    names, folder = {entry.name for entry in entries}, OutputFolder(path)
+    if _WORK in names and any(map(_OWN_WORK.fullmatch, folder.work_names())):
+        return True
+    return MANIFEST in names and folder.manifest() is not None
 
 
-def _read_manifest(path: str) -> Manifest | None:
-    return Manifest.parse(storage.read_bytes(path) if storage.stamp(path) else None, path)
-
-
-def _settle(run: str) -> None:
-    for folder in (*(f"{run}/{name}" for name in PART_FOLDERS), run):
-        if storage.is_folder(folder):
-            storage.settle(folder)
+def _absent_folders(path: str) -> Iterator[str]:
+    while not storage.is_url(path) and not posixpath.exists(path):
+        yield path
+        path = posixpath.dirname(path)

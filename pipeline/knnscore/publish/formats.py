@@ -37,7 +37,9 @@ class PartWriter:
             header = _escape(names)[0] if self._writer else self._as_csv(names)
             table = pa.table([self._as_csv(column) for column in table.columns], header.to_pylist())
         if self._writer is None:
-            file = self._stack.enter_context(storage.create(self._path))
+            file = self._stack.enter_context(
+                storage.at(self._path).create(self._path, durable=True)
+            )
             opened = pyarrow.csv.CSVWriter(file, table.schema) if is_csv else _parquet(file, table)
             self._writer = self._stack.enter_context(opened)
         if table.num_rows:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
+from knnscore import storage
 from knnscore.errors import JobError
 from knnscore.job import Job
 from knnscore.storage import FileStamp
@@ -16,13 +17,14 @@ FORMAT_VERSION = 1
 
 MANIFEST = "manifest.json"
 METRICS = "metrics.json"
+SUMMARIES = (METRICS,)
 PREDICTIONS = "predictions"
 REJECTED = "rejected"
 REJECTED_REFERENCE = "rejected_reference"
 PART_FOLDERS = (PREDICTIONS, REJECTED, REJECTED_REFERENCE)
 
 # The paths are covered by the files that they find, and the rest changes no output.
-_NOT_IN_FINGERPRINT = {"reference", "queries", "output", "date", "overwrite", "log_format"}
+_NOT_IN_FINGERPRINT = {"reference", "queries", "output", "date", "overwrite", "wait", "log_format"}
 _LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
 
 
@@ -51,15 +53,19 @@ class Manifest:
     files: tuple[OutputFile, ...]
 
     @classmethod
-    def parse(cls, content: bytes | None, path: str) -> "Manifest | None":
-        """None if there is no content, or if it is not a manifest of knnscore's."""
+    def of(cls, stored: dict[str, Any]) -> "Manifest":
+        return cls(stored["fingerprint"], tuple(OutputFile(**file) for file in stored["files"]))
+
+    @classmethod
+    def read(cls, folder: str) -> "Manifest | None":
+        """None if the folder has no manifest, or one that is not knnscore's."""
         try:
-            stored = json.loads(content or b"")
+            stored = json.loads(storage.read_bytes(f"{folder}/{MANIFEST}") or b"")
             if "knnscore" not in stored["versions"]:
                 return None
             if stored["format_version"] > FORMAT_VERSION:
-                raise JobError(f"{path} was written by a later knnscore. Upgrade to use it.")
-            return cls(stored["fingerprint"], tuple(OutputFile(**file) for file in stored["files"]))
+                raise JobError(f"{folder} was written by a later knnscore. Upgrade to use it.")
+            return cls.of(stored)
         except (ValueError, KeyError, TypeError):
             return None
 

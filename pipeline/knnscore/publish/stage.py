@@ -1,5 +1,7 @@
 """Where one job's parts wait, under `_work/`, until all of them are there."""
 
+import posixpath
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -8,6 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from knnscore import storage
 from knnscore.metrics.totals import Totals
 from knnscore.publish.manifest import OutputFile
+
+# For more files than this, listing their folders takes fewer requests than asking for each.
+_STAMPED_SINGLY = 4
 
 
 @dataclass(frozen=True, order=True)
@@ -90,14 +95,31 @@ class Stage:
 
     def progress(self) -> int:
         """About how many rows the workers have finished since `reset_progress`."""
-        names = (name for name in storage.names_in(self.path("progress")) if name[0] != ".")
-        return sum(int(storage.read_bytes(self.path(f"progress/{name}")) or 0) for name in names)
+        reports = storage.at(self.folder).entries(self.path("progress"))
+        paths = (self.path(f"progress/{one.name}") for one in reports if one.name[0] != ".")
+        return sum(int(storage.read_bytes(path) or 0) for path in paths)
 
     def reset_progress(self) -> None:
-        storage.remove(self.path("progress"))
+        storage.at(self.folder).remove(self.path("progress"))
+
+    @property
+    def progress_seconds(self) -> float:
+        """How often progress is worth writing and reading."""
+        return 10 if storage.is_url(self.folder) else 0.25
 
 
-def all_present(folder: str, files: tuple[OutputFile, ...]) -> bool:
+def sizes(folder: str, paths: Collection[str]) -> dict[str, int]:
+    """The size of each of these files that is in the folder."""
+    store, wanted = storage.at(folder), {f"{folder}/{path}": path for path in paths}
+    if len(wanted) <= _STAMPED_SINGLY:
+        stamps = [store.stamp(path) for path in wanted]
+    else:
+        parents = set(map(posixpath.dirname, wanted))
+        stamps = [entry.stamp for parent in parents for entry in store.entries(parent)]
+    return {wanted[stamp.path]: stamp.size for stamp in stamps if stamp and stamp.path in wanted}
+
+
+def all_present(folder: str, files: Collection[OutputFile]) -> bool:
     """Whether each file is in the folder, at its full size."""
-    stamps = ((storage.stamp(f"{folder}/{file.path}"), file.size) for file in files)
-    return all(stamp is not None and stamp.size == size for stamp, size in stamps)
+    expected = {file.path: file.size for file in files}
+    return sizes(folder, expected) == expected

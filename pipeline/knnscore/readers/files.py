@@ -12,7 +12,7 @@ from knnscore.errors import DataError
 from knnscore.readers.layout import Expected
 from knnscore.readers.names import fold
 from knnscore.readers.parquet import ParquetSource, is_parquet
-from knnscore.readers.source import Source, Span
+from knnscore.readers.source import Source, Span, interned
 from knnscore.readers.text import TextSource
 from knnscore.schema import Rows
 
@@ -33,15 +33,14 @@ class InputFile(Source):
         required = tuple(name for name in expected.required if fold(name) not in from_folders)
         with self._unchanged():
             self._content: Source = (
-                ParquetSource(stamp.path)
-                if is_parquet(stamp.path)
-                else TextSource(stamp.path, stamp.size, replace(expected, required=required))
+                ParquetSource(stamp)
+                if is_parquet(stamp)
+                else TextSource(stamp, replace(expected, required=required))
             )
         own = set(map(fold, self._content.schema.names))
         self._partitions = {key: value for key, value in partitions.items() if fold(key) not in own}
-        self.schema = pa.schema(
-            [*self._content.schema, *((key, pa.string()) for key in self._partitions)]
-        )
+        added = [(key, pa.string()) for key in self._partitions]
+        self.schema = interned(pa.schema([*self._content.schema, *added]))
         self.bookkeeping = self._content.bookkeeping.union(partitions)
         self.estimated_rows = self._content.estimated_rows
         self.is_counted = self._content.is_counted
@@ -72,7 +71,13 @@ class InputFile(Source):
         self._check_stamp()
 
     def _check_stamp(self) -> None:
-        if storage.stamp(self.name) != self.stamp:
+        now = storage.stamp(self.name)
+        if now is None and not storage.is_url(self.name):
+            raise DataError(
+                f"{self.name} was removed during the run, or a worker cannot see it.\n"
+                "On a cluster, use gs:// or s3:// paths, or a mount that every worker has."
+            )
+        if now != self.stamp:
             raise changed_during_run(self.name)
 
 

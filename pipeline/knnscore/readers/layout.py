@@ -76,10 +76,15 @@ def find_layout(file: str, lines: Sequence[str], expected: Expected) -> Layout |
     delimiters = [expected.delimiter] if expected.delimiter else list(_DELIMITERS)
     # One delimiter that the text lacks stands for all of them: it reads a single column.
     absent = [delimiter for delimiter in delimiters if delimiter not in text]
-    readings = [_read(lines, delimiter) for delimiter in delimiters if delimiter not in absent[1:]]
-    if not all(reading.rows for reading in readings):
-        return None
-    headers = [(*found, reading) for reading in readings if (found := _header(reading, expected))]
+    readings, headers = [], []
+    for delimiter in (delimiter for delimiter in delimiters if delimiter not in absent[1:]):
+        readings.append(reading := _read(lines, delimiter))
+        if not reading.rows:
+            return None
+        if found := _header(reading, expected):
+            headers.append((*found, reading))
+            if found[0] == (True, len(expected.known)):
+                break
     if headers:
         _, row, reading = max(headers, key=lambda header: header[0])
     elif expected.columns:

@@ -1,63 +1,72 @@
 """Turns the files, folders and globs that a job names into a list of data files."""
 
-import posixpath
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from knnscore import storage
 from knnscore.errors import JobError
+from knnscore.storage import Entry, FileStamp
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+# Says, of a folder and its entries, whether a run has written there.
+IsOutput = Callable[[str, Sequence[Entry]], bool]
 
 
 def list_files(
-    patterns: Iterable[str], *, required: bool, is_output: Callable[[str], bool]
-) -> tuple[storage.FileStamp, ...]:
+    patterns: Iterable[str], *, required: bool, is_output: IsOutput
+) -> tuple[FileStamp, ...]:
     """Each file once, in name order.
 
     What a pattern names outright is always read. What it only sweeps up is passed over if it is
-    a marker, is hidden, or lies in a folder that `is_output`. With `required`, every pattern
-    must find a file.
+    a marker, is hidden, or lies in a run's output. With `required`, each pattern must find a file.
     """
-    found: dict[str, storage.FileStamp] = {}
+    found: dict[str, FileStamp] = {}
     for pattern in patterns:
-        paths = sorted(_expand(pattern, is_output))
-        if required and not paths:
+        stamps = sorted(_expand(pattern, is_output))
+        if required and not stamps:
             raise JobError(f"No data file matches {pattern}")
-        for path in paths:
-            stamp = storage.stamp(path)
-            if stamp is None:
-                raise JobError(f"{path} is not a regular file: a pipe or a broken link, perhaps.")
-            found.setdefault(storage.real_path(path), stamp)
+        for stamp in stamps:
+            found.setdefault(storage.real_path(stamp.path), stamp)
     return tuple(sorted(found.values()))
 
 
-def _expand(pattern: str, is_output: Callable[[str], bool]) -> Iterator[str]:
-    if storage.exists(pattern):
-        yield from _walk(pattern, is_output)
-        return
-    # The part that exists is taken literally, so that a folder may have brackets in its name.
-    base = pattern
-    while not storage.is_folder(base):
-        base = posixpath.dirname(base)
-    wildcards = posixpath.relpath(pattern, base)
-    spelled_out = set(wildcards.split("/"))
-    for relative in storage.match(base, wildcards):
-        parts = relative.rstrip("/").split("/")
-        paths = [posixpath.join(base, *parts[: depth + 1]) for depth in range(len(parts))]
-        if any(_is_marker(part) for part in parts if part not in spelled_out):
-            continue
-        # Spelling out a name inside an earlier run's folder asks for that run's files.
-        if any(map(is_output, paths)) and "predictions" not in spelled_out:
-            continue
-        yield from _walk(paths[-1], is_output)
+def _expand(pattern: str, is_output: IsOutput) -> Iterator[FileStamp]:
+    if stamp := storage.stamp(pattern):
+        return iter([stamp])
+    parts = pattern.split("/")
+    fixed = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    if fixed == len(parts) and not storage.is_url(pattern):
+        # Looked up in its folder, so that a pipe or a broken link is told from an absent file.
+        fixed -= not storage.at(pattern).entries(pattern)
+    return _search("/".join(parts[:fixed]), parts[fixed:], is_output, swept=False)
 
 
-def _walk(path: str, is_output: Callable[[str], bool]) -> Iterator[str]:
-    if not storage.is_folder(path):
-        yield path
+def _search(
+    folder: str, parts: Sequence[str], is_output: IsOutput, *, swept: bool
+) -> Iterator[FileStamp]:
+    """The files that the rest of a pattern finds in a folder. No parts at all find everything."""
+    entries = storage.at(folder).entries(folder or "/")
+    part, rest = (parts[0], parts[1:]) if parts else ("*", parts)
+    if part == "**":
+        yield from _search(folder, rest, is_output, swept=swept)
+        part, rest = "*", parts
+    # An exact name wins, so a folder may have brackets in its name.
+    named = [entry for entry in entries if entry.name == part]
+    if not named and swept and is_output(folder, entries):
         return
-    for name in storage.names_in(path):
-        child = posixpath.join(path, name)
-        if not _is_marker(name) and not is_output(child):
-            yield from _walk(child, is_output)
+    for entry in named or entries:
+        if not named and (_is_marker(entry.name) or not fnmatchcase(entry.name, part)):
+            continue
+        if entry.is_folder:
+            yield from _search(f"{folder}/{entry.name}", rest, is_output, swept=not named)
+        elif not rest:
+            if entry.stamp is None:
+                raise JobError(
+                    f"{folder}/{entry.name} is not a regular file, but a pipe or bad link."
+                )
+            yield entry.stamp
 
 
 def _is_marker(name: str) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from knnscore import storage
 from knnscore.errors import DataError
 from knnscore.readers.names import check_names
-from knnscore.readers.source import Source, Span, batch_rows, pandas_index, renamed
+from knnscore.readers.source import Source, Span, batch_rows, interned, pandas_index, renamed
 from knnscore.schema import Rows
 
 _DAY_MICROSECONDS = 86_400_000_000
@@ -20,11 +20,11 @@ _JULIAN_EPOCH = -2_440_588 * _DAY_MICROSECONDS
 _UNSIGNED_SHIFT = (2**32 * _DAY_MICROSECONDS + 2**64 // 1000) % 2**64
 
 
-def is_parquet(path: str) -> bool:
+def is_parquet(stamp: storage.FileStamp) -> bool:
     """Goes by the name or by the first bytes, since Hive and Impala write no extension."""
-    if path.lower().endswith((".parquet", ".parq", ".pq")):
+    if stamp.path.lower().endswith((".parquet", ".parq", ".pq")):
         return True
-    with storage.open_file(path) as file:
+    with storage.at(stamp.path).open(stamp) as file:
         start = file.read(5)
     # A page header follows the signature, which tells it from a column named PAR1.
     return bool(start[:4] == b"PAR1" and start[4:] == b"\x15")
@@ -33,14 +33,15 @@ def is_parquet(path: str) -> bool:
 class ParquetSource(Source):
     """One Parquet file. Constructing it reads the footer."""
 
-    def __init__(self, path: str) -> None:
-        self.name = path
+    def __init__(self, stamp: storage.FileStamp) -> None:
+        self.name = stamp.path
+        self._stamp = stamp
         with self._open() as file:
             schema = file.schema_arrow
             self.estimated_rows = file.metadata.num_rows
-        check_names(path, schema.names)
+        check_names(self.name, schema.names)
         self.bookkeeping = pandas_index(schema)
-        self.schema = schema.remove_metadata()
+        self.schema = interned(schema.remove_metadata())
 
     def cut(self, size: int) -> list[Span | None]:
         with self._open() as file:
@@ -71,7 +72,7 @@ class ParquetSource(Source):
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with storage.open_file(self.name) as stored:
+        with storage.at(self.name).open(self._stamp) as stored:
             try:
                 yield pq.ParquetFile(
                     stored,
@@ -81,6 +82,8 @@ class ParquetSource(Source):
                     # In nanoseconds, Spark's dates outside 1677-2262 would silently wrap around.
                     coerce_int96_timestamp_unit="us",
                 )
+            except storage.StoreError:
+                raise
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
                 raise DataError(
                     f"{self.name} is not a readable Parquet file: {error}\n"

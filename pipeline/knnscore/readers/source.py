@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -69,6 +70,12 @@ def renamed(table: pa.Table, columns: Mapping[str, str]) -> pa.Table:
     """The job's columns of a table, under the job's names. Keeps the row count if there is none."""
     chosen = table.select(list(columns.values()))
     return chosen.rename_columns(list(columns)) if columns else chosen
+
+
+@lru_cache(maxsize=64)
+def interned(schema: pa.Schema) -> pa.Schema:
+    """One object for all equal schemas, so that a list of thousands of files pickles it once."""
+    return schema
 
 
 def pandas_index(schema: pa.Schema) -> frozenset[str]:

@@ -15,7 +15,7 @@ from knnscore.limits import MAX_RECORD_BYTES
 from knnscore.readers.layout import SAMPLE_ROWS, Expected, Layout, find_layout
 from knnscore.readers.names import check_names
 from knnscore.readers.records import Block, blocks, not_utf8, without_padding
-from knnscore.readers.source import Source, Span, pandas_index, renamed
+from knnscore.readers.source import Source, Span, interned, pandas_index, renamed
 from knnscore.schema import Rows
 
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
@@ -30,22 +30,22 @@ class TextSource(Source):
 
     is_counted = False
 
-    def __init__(self, path: str, size: int, expected: Expected) -> None:
-        self.name = path
-        self._size = size
+    def __init__(self, stamp: storage.FileStamp, expected: Expected) -> None:
+        self.name = path = stamp.path
+        self._stamp = stamp
         self._codec = _CODECS.get(path.rpartition(".")[2].lower())
         self._encoding = codecs.lookup(expected.encoding).name.removesuffix("-sig")
         mark, lines, whole = self._sample()
         self.layout = find_layout(path, self._decoded(lines), expected)
         names = self.layout.names if self.layout else ()
         check_names(path, names)
-        self.schema = pa.schema((name, pa.string()) for name in names if name)
+        self.schema = interned(pa.schema((name, pa.string()) for name in names if name))
         self.bookkeeping = pandas_index(self.schema)
         skipped = self.layout.skipped_lines if self.layout else len(lines)
         self._start = len(mark) + sum(map(len, lines[:skipped]))
         self.estimated_rows = len(lines) - skipped
         if not whole:
-            text_size = size * (_TYPICAL_COMPRESSION if self._codec else 1)
+            text_size = stamp.size * (_TYPICAL_COMPRESSION if self._codec else 1)
             self.estimated_rows = max(len(lines), text_size * len(lines) // sum(map(len, lines)))
 
     @property
@@ -53,7 +53,7 @@ class TextSource(Source):
         return self._codec is None and self._encoding == "utf-8"
 
     def cut(self, size: int) -> list[Span | None]:
-        if not self._seekable or self._size <= size:
+        if not self._seekable or self._stamp.size <= size:
             return [None]
         spans: list[Span | None] = []
         start, first_row = self._start, 1
@@ -62,8 +62,8 @@ class TextSource(Source):
             while (last := int(np.searchsorted(ends, start + size))) < len(ends):
                 spans.append(Span(start, int(ends[last]), first_row))
                 start, first_row = int(ends[last]), block.first_row + last + 1
-        if start < self._size or not spans:
-            spans.append(Span(start, self._size, first_row))
+        if start < self._stamp.size or not spans:
+            spans.append(Span(start, self._stamp.size, first_row))
         return spans
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
@@ -126,15 +126,17 @@ class TextSource(Source):
     @contextmanager
     def _open(self, span: Span | None) -> Iterator[pa.NativeFile]:
         """A stream of the file's text, or of one span of it, as UTF-8."""
-        with storage.open_file(self.name) as stored:
+        with storage.at(self.name).open(self._stamp) as stored:
             try:
                 if span:
                     yield stored.get_stream(span.start, span.stop - span.start)
                     return
-                if self._codec and not self._size:
+                if self._codec and not self._stamp.size:
                     raise OSError("it has no bytes")
                 stream = pa.CompressedInputStream(stored, self._codec) if self._codec else stored
                 yield pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+            except storage.StoreError:
+                raise
             except UnicodeError as error:
                 raise DataError(
                     f"{self.name} is not {self._encoding} text: {error}.\nCorrect --encoding."

@@ -2,12 +2,15 @@
 
 import datetime as dt
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from knnscore import storage
-from knnscore.errors import DataError
+from knnscore.errors import DataError, JobError
 from knnscore.model.reference import Fit
 from knnscore.plan import find_inputs, no_query_rows
+from knnscore.publish.commit import commit, finish_interrupted
+from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.manifest import METRICS, REJECTED, Inputs, describe_run, to_bytes
 from knnscore.publish.stage import Receipt
 from knnscore.readers.files import changed_during_run
@@ -16,10 +19,23 @@ from knnscore.steps.order import Order
 
 def finish_run(receipt: Receipt, fit: Fit, order: Order, inputs: Inputs, groups: int) -> None:
     """`receipt` is the sum of all receipts. Safe to repeat."""
-    job, folder, stage = order.job, order.folder, order.stage
-    folder.finish_interrupted()
-    if folder.holds(order.fingerprint):
-        return
+    folder = order.folder
+    storage.use_options(order.store_options)
+    with explaining_system_errors(), folder.changing():
+        finish_interrupted(folder)
+        if not folder.holds(order.fingerprint):
+            with order.carried_out():
+                _accept_and_commit(receipt, fit, order, inputs, groups)
+        # The run stands whether or not this works, and the next one clears what is left.
+        with suppress(OSError):
+            if folder.launch() == order.launch:
+                folder.clear_work()
+
+
+def _accept_and_commit(
+    receipt: Receipt, fit: Fit, order: Order, inputs: Inputs, groups: int
+) -> None:
+    job, stage = order.job, order.stage
     _check_complete(receipt, groups)
     _check_inputs_unchanged(order, inputs)
     totals = receipt.totals
@@ -29,8 +45,7 @@ def finish_run(receipt: Receipt, fit: Fit, order: Order, inputs: Inputs, groups:
     if complaint := totals.rejects.excess(totals.read, job.max_rejected, "query row"):
         raise DataError(f"{complaint}\nThey are listed in {stage.path(REJECTED)}")
     files = [*receipt.files, stage.describe(METRICS)]
-    folder.seal(stage, describe_run(job, inputs, files, _details(receipt, fit, order)))
-    folder.publish(stage)
+    commit(order.folder, stage, describe_run(job, inputs, files, _details(receipt, fit, order)))
 
 
 def _check_complete(receipt: Receipt, groups: int) -> None:
@@ -42,10 +57,11 @@ def _check_complete(receipt: Receipt, groups: int) -> None:
 
 def _check_inputs_unchanged(order: Order, before: Inputs) -> None:
     stamps = {*before.reference, *before.queries}
-    changed = {stamp for stamp in stamps if storage.stamp(stamp.path) != stamp}
-    if not changed:
+    try:
         now = find_inputs(order.job)
         changed = stamps ^ {*now.reference, *now.queries}
+    except JobError:
+        changed = {stamp for stamp in stamps if storage.stamp(stamp.path) != stamp} or stamps
     if changed:
         raise changed_during_run(min(changed).path)
 

@@ -1,11 +1,16 @@
 """What every worker is told about the run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from knnscore import storage
+from knnscore.errors import JobError, KnnscoreError
 from knnscore.job import Job
+from knnscore.publish.failure import explaining_system_errors, recording_failure
 from knnscore.publish.folder import OutputFolder
 from knnscore.publish.stage import Stage
 from knnscore.schema import Roles
@@ -13,7 +18,10 @@ from knnscore.schema import Roles
 
 @dataclass(frozen=True)
 class Order:
-    """`launch` differs for every launch, even of one job. `runner` is safe to publish."""
+    """`launch` differs for every launch, even of one job.
+
+    `runner` is safe to publish. `store_options` may hold credentials.
+    """
 
     job: Job
     roles: Roles
@@ -22,6 +30,7 @@ class Order:
     launch: str
     started: str
     runner: dict[str, Any]
+    store_options: dict[str, Any] = field(repr=False)
 
     @property
     def folder(self) -> OutputFolder:
@@ -30,3 +39,24 @@ class Order:
     @property
     def stage(self) -> Stage:
         return self.folder.stage(self.fingerprint)
+
+    @contextmanager
+    def carried_out(self) -> Iterator[None]:
+        """Surrounds a worker's step: it starts only if it may, and leaves a reason if it fails."""
+        with explaining_system_errors():
+            self.check_current()
+        with recording_failure(self.folder):
+            yield
+
+    def check_current(self) -> None:
+        """Fails unless the output folder is in this process's sight, and still this launch's."""
+        storage.use_options(self.store_options)
+        launch = self.folder.launch()
+        if launch == self.launch:
+            return
+        if launch or storage.is_url(self.job.output) or self.folder.manifest():
+            raise KnnscoreError(f"A later run has taken over {self.job.output}.")
+        raise JobError(
+            f"A worker cannot see the local folder {self.job.output}. "
+            "On a cluster, use gs:// or s3:// paths, or a mount that every worker has."
+        )

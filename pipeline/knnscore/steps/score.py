@@ -14,8 +14,6 @@ from knnscore.publish.stage import Receipt, Stage
 from knnscore.steps.order import Order
 from knnscore.steps.splits import Split
 
-_PROGRESS_SECONDS = 0.5
-
 
 class Progress:
     """One worker's running count of rows, which it leaves in the stage for the driver to show."""
@@ -30,7 +28,7 @@ class Progress:
         self._rows += rows
         if time.monotonic() >= self._due:
             self._stage.report_progress(self._worker, self._rows)
-            self._due = time.monotonic() + _PROGRESS_SECONDS
+            self._due = time.monotonic() + self._stage.progress_seconds
 
 
 def score_split(

@@ -1,92 +1,64 @@
-"""Checks Beam's own options, picks the runner, and runs a transform on it."""
+"""Where a job runs: what Beam's options ask for, and what that means for the job.
 
-import argparse
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
-from typing import Any, NoReturn
+Beam takes a second to load, so it is loaded only to check options that were given, or to launch.
+"""
 
-import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.runners.runner import create_runner
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from knnscore.errors import JobError, unknown_option
-from knnscore.job import Job, flag
+from knnscore import storage
+from knnscore.errors import JobError
+from knnscore.job import Job
 
 # Any other option may hold a credential, so the manifest gets its name alone.
 _SAFE_TO_PUBLISH = {
     *("runner", "project", "region", "job_name", "environment_type", "flink_version"),
-    *("parallelism", "num_workers", "max_num_workers", "machine_type"),
+    *("parallelism", "num_workers", "max_num_workers", "machine_type", "sdk_container_image"),
     *("direct_num_workers", "direct_running_mode"),
 }
 
 
 class Engine:
-    """Beam options from a job file's `keys` and from command-line `flags`, which win."""
+    """Beam's options, from a job file's `keys` and from `flags`, which win. Checked at once."""
 
-    def __init__(self, keys: Mapping[str, Any], flags: Sequence[str]) -> None:
-        parser = _OptionParser()
-        arguments = [*chain.from_iterable(parser.as_flags(*item) for item in keys.items()), *flags]
-        self._given = parser.given(arguments)
-        self._options = PipelineOptions(arguments)
-        name = self._options.view_as(StandardOptions).runner or "DirectRunner"
-        self.name = "DirectRunner" if name.lower() in ("direct", "directrunner") else name
-        try:
-            # Beam's DirectRunner downloads another engine when it can; this one is in-process.
-            self._runner = FnApiRunner() if self.name == "DirectRunner" else create_runner(name)
-        except (ValueError, ImportError) as error:
-            raise JobError(f"--runner {name} cannot be used: {error}") from None
+    def __init__(self, job: Job, keys: Mapping[str, Any], flags: Sequence[str]) -> None:
+        self.arguments: list[str] = []
+        self.given: dict[str, Any] = {}
+        if keys or flags:
+            from knnscore.transforms.beam_options import parse_options
+
+            self.arguments, self.given = parse_options(keys, flags)
+        self.name: str = self.given.get("runner") or "DirectRunner"
+        self.kind = self.name.rpartition(".")[2].lower().removesuffix("runner")
+        self.is_local = self.kind == "direct"
+        self.is_dataflow = self.kind == "dataflow"
+        self.is_dry_run = self.is_dataflow and bool(self.given.get("dry_run"))
+        self.is_template = self.is_dataflow and "template_location" in self.given
+        self.waits = job.wait and not (self.is_dry_run or self.is_template)
+        self.paths = (*job.reference, *job.queries, job.output)
+        self.store_options = {key: self.given[key] for key in self.given if key.startswith("s3_")}
+        storage.use_options(self.store_options)
+        self._check(job)
+
+    def _check(self, job: Job) -> None:
+        if not job.wait and not self.is_dataflow:
+            raise JobError("--no-wait needs --runner DataflowRunner: other jobs need their driver.")
+        if self.is_dataflow and (
+            local := [path for path in self.paths if not storage.is_url(path)]
+        ):
+            raise JobError(
+                f"{local[0]} is a local path, which Dataflow's workers cannot see.\n"
+                "Use gs:// or s3:// paths for --reference, --queries and --output."
+            )
+        if not self.is_local:
+            from knnscore.transforms.launch import make_runner
+
+            make_runner(self)
 
     def describe(self) -> dict[str, Any]:
         """The options that were given, with no value that could be a credential."""
         shown = {
             key: value if key in _SAFE_TO_PUBLISH else "(withheld)"
-            for key, value in self._given.items()
+            for key, value in self.given.items()
         }
         return shown | {"runner": self.name}
-
-    def run(self, transform: beam.PTransform) -> None:
-        """Returns when the runner says that the pipeline has ended, however it did."""
-        try:
-            pipeline = beam.Pipeline(self._runner, self._options)
-        except ValueError as error:
-            raise JobError(f"Beam refuses its options. {error}") from None
-        _ = pipeline | transform
-        pipeline.run().wait_until_finish()
-
-
-class _OptionParser(argparse.ArgumentParser):
-    """Knows every flag of Beam's, and unlike Beam, refuses the rest."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-        for group in PipelineOptions.__subclasses__():
-            group._add_argparse_args(self)
-
-    def add_value_provider_argument(self, *names: str, **details: Any) -> None:
-        self.add_argument(*names, **details)
-
-    def error(self, message: str) -> NoReturn:
-        raise JobError(f"Beam refuses an option: {message}.")
-
-    def as_flags(self, key: str, value: Any) -> Iterator[str]:
-        """The flags that say what a job-file key does."""
-        action = self._option_string_actions.get(f"--{key}")
-        if action is None:
-            known = [*Job.model_fields, *(name[2:] for name in self._option_string_actions)]
-            raise unknown_option(key, known)
-        if action.nargs == 0:
-            yield from [f"--{key}"] * bool(value)
-            return
-        for item in value if isinstance(value, list | tuple) else [value]:
-            yield f"--{key}={json.dumps(item) if isinstance(item, dict) else item}"
-
-    def given(self, arguments: Sequence[str]) -> dict[str, Any]:
-        """The options that differ from Beam's defaults."""
-        parsed, unknown = self.parse_known_args(arguments)
-        if unknown:
-            known = [*map(flag, Job.model_fields), *self._option_string_actions]
-            raise unknown_option(unknown[0].partition("=")[0], known)
-        defaults = vars(self.parse_args([]))
-        return {key: value for key, value in vars(parsed).items() if value != defaults[key]}

@@ -7,18 +7,19 @@
 Only descriptions of work and receipts travel between steps. Rows stay inside the scoring step.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
 from apache_beam.utils.shared import Shared
 
+from knnscore.errors import counted
 from knnscore.model.reference import Fit
 from knnscore.model.scorer import Scorer
 from knnscore.plan import Plan
-from knnscore.publish.failure import recording_failure
-from knnscore.publish.manifest import Inputs
 from knnscore.publish.stage import Receipt
 from knnscore.readers.files import InputFile
 from knnscore.steps.broadcast import Chunk, fit_and_stage, from_chunks, to_chunks, views_needed
@@ -26,6 +27,8 @@ from knnscore.steps.finish import finish_run
 from knnscore.steps.order import Order
 from knnscore.steps.score import Progress, score_split
 from knnscore.steps.splits import Group, Split, cut_group, group_files
+
+_log = logging.getLogger(__name__)
 
 _RECEIPT = "receipt"
 
@@ -62,12 +65,12 @@ class ScoreFiles(beam.PTransform):
             (receipts, fitted[_RECEIPT])
             | "GatherReceipts" >> beam.Flatten()
             | "SumReceipts" >> beam.CombineGlobally(_sum)
-            | "Publish" >> beam.Map(_publish, fit, order, plan.inputs, len(groups))
+            | "Publish" >> beam.Map(finish_run, fit, order, plan.inputs, len(groups))
         )
 
 
 def _fit(files: Sequence[InputFile], order: Order, tags: Sequence[str]) -> Iterator[Any]:
-    with recording_failure(order.folder):
+    with order.carried_out():
         reference, receipt = fit_and_stage(files, order)
     yield reference.fit
     yield beam.pvalue.TaggedOutput(_RECEIPT, receipt)
@@ -76,7 +79,7 @@ def _fit(files: Sequence[InputFile], order: Order, tags: Sequence[str]) -> Itera
 
 
 def _cut(group: Group, order: Order) -> list[Split]:
-    with recording_failure(order.folder):
+    with order.carried_out():
         return cut_group(group, order.job.split_size)
 
 
@@ -93,6 +96,7 @@ class _ScoreSplit(beam.DoFn):
 
     def process(self, split: Split, fit: Fit, *views: Iterable[Chunk]) -> Iterator[Receipt]:
         def build() -> Scorer:
+            _log.info("Indexing %s", counted(fit.rows, "reference row"))
             return Scorer(from_chunks(fit, chain.from_iterable(views)), self._order.job)
 
         def scorer() -> Scorer:
@@ -100,15 +104,15 @@ class _ScoreSplit(beam.DoFn):
             self._scorer = self._scorer or self._shared.acquire(build, tag=self._order.launch)
             return self._scorer
 
-        with recording_failure(self._order.folder):
+        with self._order.carried_out():
             receipt = score_split(split, self._order, scorer, self._progress)
+        totals = receipt.totals
+        counts = {"read": totals.read, "scored": totals.scored, "rejected": totals.rejects.count}
+        # For the runner's own display only: a runner may count a retried split twice.
+        for name, count in counts.items():
+            Metrics.counter("knnscore", f"rows_{name}").inc(count)
         yield receipt
 
 
 def _sum(receipts: Iterable[Receipt]) -> Receipt:
     return sum(receipts, Receipt())
-
-
-def _publish(receipt: Receipt, fit: Fit, order: Order, inputs: Inputs, groups: int) -> None:
-    with recording_failure(order.folder):
-        finish_run(receipt, fit, order, inputs, groups)

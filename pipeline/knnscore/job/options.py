@@ -4,8 +4,6 @@ import codecs
 import csv
 import datetime as dt
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
@@ -21,10 +19,9 @@ from pydantic import (
     model_validator,
 )
 
-from knnscore.errors import JobError, nearest_name, quoted, unknown_option
+from knnscore.errors import JobError, quoted, unknown_option
 from knnscore_kernels.contract import MAX_K, MetricName
 
-_PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]+))?\}")
 _DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "pipe": "|", "tab": "\t", "space": " "}
 
 
@@ -201,6 +198,9 @@ class Job(Settings):
     split_size: Annotated[ByteSize, Field(ge=1), Shown("SIZE", "32MiB")] = ByteSize(32 << 20)
     """About how much query input makes one unit of work and one output part."""
 
+    wait: bool = True
+    """Wait for a job on Dataflow to end. With --no-wait, print its id; it publishes by itself."""
+
     log_format: Literal["text", "json"] = "text"
     """Write messages for people, or one JSON object a line for log collectors."""
 
@@ -220,51 +220,3 @@ def _explain(fault: Mapping[str, Any], model: type[Settings]) -> str:
     if fault["type"] == "extra_forbidden":
         return str(unknown_option(key, model.model_fields))
     return f"{flag(key)} cannot be {quoted(str(fault['input']))}: {message}."
-
-
-def load_job(file: str | None, options: Mapping[str, Any]) -> tuple[Job, dict[str, Any]]:
-    """The job that a job file and overriding options describe, and the keys left for Beam.
-
-    The job's paths come back absolute and with the date filled in.
-    """
-    overrides = {key: value for key, value in options.items() if value is not None}
-    values = (_read_file(file) if file else {}) | overrides
-    foreign = {key: values.pop(key) for key in list(values) if key not in Job.model_fields}
-    for key in foreign:
-        # A misspelt required key would otherwise be reported only as missing.
-        meant = nearest_name(key, Job.model_fields)
-        if meant and meant not in values and Job.model_fields[meant].is_required():
-            values[key] = foreign[key]
-    job = Job.parse(values)
-
-    def resolve(key: str, path: str) -> str:
-        base = os.path.dirname(file) if file and key not in overrides else ""
-        return _resolve(path, base, job.date)
-
-    paths = {
-        "reference": tuple(resolve("reference", path) for path in job.reference),
-        "queries": tuple(resolve("queries", path) for path in job.queries),
-        "output": resolve("output", job.output),
-    }
-    return job.model_copy(update=paths), foreign
-
-
-def _read_file(file: str) -> dict[str, Any]:
-    try:
-        with open(file, encoding="utf-8-sig") as stream:
-            return tomllib.loads(stream.read())
-    except OSError as error:
-        raise JobError(f"The job file {file} cannot be read: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise JobError(f"The job file {file} is not valid TOML: {error}.") from None
-
-
-def _resolve(path: str, base: str, date: dt.date) -> str:
-    def fill(placeholder: re.Match[str]) -> str:
-        if placeholder[1] != "date":
-            raise JobError(f"{path} holds {placeholder[0]}, but only {{date}} can be filled in.")
-        return format(date, placeholder[2] or "")
-
-    if "://" in path:
-        raise JobError(f"{path} is a URL, but knnscore reads and writes only mounted file systems.")
-    return os.path.abspath(os.path.join(base, os.path.expanduser(_PLACEHOLDER.sub(fill, path))))

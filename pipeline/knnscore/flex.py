@@ -1,0 +1,30 @@
+"""The program that Dataflow's Flex Template launcher starts.
+
+The launcher passes every template parameter, and its own options, as `--name=value`. Parameters
+are named as job-file keys are, and `job` is the job file.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from knnscore.cli import main
+from knnscore.job.options import Job, flag
+
+
+def as_command_line(parameters: Sequence[str]) -> list[str]:
+    arguments = ["run"]
+    for parameter in parameters:
+        key, _, value = parameter.removeprefix("--").partition("=")
+        if key == "job":
+            arguments.insert(1, value)
+        elif key not in Job.model_fields:
+            arguments.append(parameter)
+        elif Job.model_fields[key].annotation is bool and value.lower() in ("true", "false"):
+            arguments.append(flag(key if value.lower() == "true" else f"no_{key}"))
+        else:
+            arguments.append(f"{flag(key)}={value}")
+    return arguments
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(as_command_line(sys.argv[1:])))

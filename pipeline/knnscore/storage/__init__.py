@@ -1,0 +1,71 @@
+"""Every file operation, on local paths, `gs://` and `s3://` alike. `at(path)` gives the store."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from knnscore.errors import JobError
+from knnscore.storage.local import LocalStore
+from knnscore.storage.objects import StoreError
+from knnscore.storage.store import Busy, Entry, FileStamp, Store
+
+__all__ = ["Busy", "Entry", "FileStamp", "Store", "StoreError"]
+
+_EXTRAS = {"gs": "gcp", "s3": "aws"}
+_options: dict[str, Any] = {}
+
+
+def use_options(options: Mapping[str, Any]) -> None:
+    """Sets Beam's `s3_*` options for this process, as Beam's own file systems do."""
+    if options != _options:
+        _options.clear()
+        _options.update(options)
+        _store.cache_clear()
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def at(path: str) -> Store:
+    return _store(path.partition("://")[0] if is_url(path) else "")
+
+
+@cache
+def _store(scheme: str) -> Store:
+    if not scheme:
+        return LocalStore()
+    if scheme not in _EXTRAS:
+        raise JobError(f"knnscore cannot use {scheme}:// paths, only local ones, gs:// and s3://.")
+    try:
+        if scheme == "s3":
+            from knnscore.storage.s3 import S3Store
+
+            return S3Store(_options)
+        from knnscore.storage.gcs import GcsStore
+
+        return GcsStore()
+    except ImportError as error:
+        raise JobError(
+            f"{scheme}:// paths need {error.name}, which is not installed.\n"
+            f"Install knnscore with its [{_EXTRAS[scheme]}] extra."
+        ) from None
+
+
+def real_path(path: str) -> str:
+    """The one spelling that all links to a file or folder share."""
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def stamp(path: str) -> FileStamp | None:
+    return at(path).stamp(path)
+
+
+def read_bytes(path: str) -> bytes | None:
+    return at(path).read(path)
+
+
+def write_bytes(path: str, content: bytes, *, durable: bool = True) -> None:
+    with at(path).create(path, durable=durable) as file:
+        file.write(content)

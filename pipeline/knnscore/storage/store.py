@@ -1,0 +1,79 @@
+"""What knnscore needs of a place that holds files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+PARALLEL_REQUESTS = 10
+
+
+@dataclass(frozen=True, order=True)
+class FileStamp:
+    """A file at one moment. `version` is its modification time in ns, generation or ETag."""
+
+    path: str
+    size: int
+    version: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name in a folder. `stamp` is None for anything but a regular file."""
+
+    name: str
+    is_folder: bool
+    stamp: FileStamp | None = None
+
+
+class Busy(Exception):
+    """A living process holds the lock."""
+
+
+class Store(ABC):
+    """Paths are absolute, or URLs, with no trailing slash. Folders appear as files need them."""
+
+    @abstractmethod
+    def stamp(self, path: str) -> FileStamp | None:
+        """The stamp of the regular file at `path`, or None if there is none."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> list[Entry]:
+        """What a folder holds, in name order; nothing if there is no such folder."""
+
+    @abstractmethod
+    def open(self, file: FileStamp) -> pa.NativeFile:
+        """Opens a file for ranged reads of its stored bytes."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """The whole of a small file, or None if there is none."""
+
+    @abstractmethod
+    def create(self, path: str, *, durable: bool) -> AbstractContextManager[pa.NativeFile]:
+        """Writes a file that appears at `path`, replacing any other, only if the block succeeds."""
+
+    @abstractmethod
+    def move(self, source: str, destination: str) -> None:
+        """Replaces the destination in one step. If this fails, the source may remain as well."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Deletes a file, or a folder with all it holds, if it is there."""
+
+    @abstractmethod
+    def lock(self, path: str, *, wait: bool) -> AbstractContextManager[None]:
+        """Holds a lock that does not outlive the process. Without `wait`, may raise Busy."""
+
+    def for_each(self, action: Callable[[str], None], paths: Sequence[str]) -> None:
+        """Applies an action to each path, several at a time where each one waits on a network."""
+        for path in paths:
+            action(path)
+
+    def tidy(self, folders: Iterable[str]) -> None:  # noqa: B027 - only file systems need it
+        """Removes those of the folders that are empty, in order."""
+
+    def settle(self, folder: str) -> None:  # noqa: B027
+        """Makes the moves and removals made so far in a folder survive a power cut."""

@@ -1,0 +1,61 @@
+"""A portable runner, with Beam's workers in processes of their own."""
+
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from servers import Sales, free_port, serving
+
+PRISM = Path(sys.prefix, "bin/prism")
+
+
+@contextmanager
+def cluster(folder, pool_prefix=()):
+    """Yields the flags for a Prism server and a worker pool."""
+    jobs, pool = free_port(), free_port()
+    workers = [*pool_prefix, sys.executable, "-m", "apache_beam.runners.worker.worker_pool_main"]
+    with (
+        serving([PRISM, f"--job_port={jobs}", "--serve_http=false"], jobs, folder / "prism.log"),
+        serving([*workers, f"--service_port={pool}"], pool, folder / "pool.log"),
+    ):
+        yield (
+            f"--runner PortableRunner --job_endpoint localhost:{jobs} "
+            f"--environment_type EXTERNAL --environment_config localhost:{pool}"
+        )
+
+
+@pytest.mark.parametrize("target", ["price", "band"])
+def test_prism_runner_gives_the_local_results(work, target):
+    sales = Sales(str(work.folder), target)
+    run = work.cli(f"run {sales.flags} --runner PrismRunner --prism_location {PRISM}")
+    assert run.status == 0, run.stderr
+    sales.assert_published()
+
+
+def test_worker_process_indexes_once_and_reads_from_s3(work, s3):
+    sales = Sales(s3)
+    with cluster(work.folder) as flags:
+        run = work.cli(f"run {sales.flags} {flags}")
+    assert run.status == 0, run.stderr
+    sales.assert_published()
+    assert (work.folder / "prism.log").read_text().count("Indexing 3,000 reference rows") == 1
+
+
+def test_workers_failure_reaches_the_driver_with_its_exit_status(work):
+    sales = Sales(str(work.folder))
+    with cluster(work.folder) as flags:
+        run = work.cli(f"run {sales.flags} {flags} --max-rejected 0")
+    run.assert_failed(3, "2 of 6,000 query rows")
+
+
+def test_worker_that_cannot_see_a_local_path_says_so(work):
+    private = work.folder / "private"
+    sales = Sales(str(private))
+    hide = f'mount -t tmpfs none {private} && exec "$@"'
+    with cluster(work.folder, ["unshare", "--mount", "sh", "-c", hide, "sh"]) as flags:
+        run = work.cli(f"run {sales.flags} {flags}")
+    run.assert_failed(2, f"A worker cannot see the local folder {private}/out")
+    assert not os.path.exists(private / "out/manifest.json")
