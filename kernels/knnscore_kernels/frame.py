@@ -32,9 +32,9 @@ class Frame:
         # As large as squares allow, which leaves the most room below for small gaps.
         top = limits.maxexp // 2 - 24
         largest = max(reference.max(), -reference.min())
-        self._scale = 2.0 ** min(top - math.frexp(largest)[1], 500)
+        self.scale = 2.0 ** min(top - math.frexp(largest)[1], 500)
         self._farthest = 2.0 ** (top + 22)
-        typical = sample(reference, 1024) * self._scale
+        typical = sample(reference, 1024) * self.scale
         self._centre = np.median(typical, axis=0)
         self._axes = _principal_axes(typical - self._centre) if turn else None
 
@@ -48,33 +48,27 @@ class Frame:
         lane_bits = 2 * LANES * rounding
         self.relative_error = self._placing_error + skew + summing + lane_bits
         self._underflow = columns * (
-            4 * math.sqrt(limits.smallest_normal) + self._scale * _ORACLE_UNDERFLOW
+            4 * math.sqrt(limits.smallest_normal) + self.scale * _ORACLE_UNDERFLOW
         )
 
-    def place_reference(self, reference: Floats) -> Array:
-        """The [N, D] coordinates of the reference."""
-        placed = np.empty(reference.shape, self.dtype)
-        for block in row_blocks(reference):
-            placed[block] = self._moved(reference[block])
-        return placed
-
-    def place(self, queries: Floats) -> tuple[Array, Floats]:
-        """The [Q, D] coordinates of queries and their [Q] absolute errors.
+    def place(self, rows: Floats) -> tuple[Array, Floats]:
+        """The [N, D] coordinates of rows, and the [N] absolute errors that they have as queries.
 
         A query so far away that its scores could overflow has an infinite error.
         """
-        moved = self._moved(queries)
-        lengths = self.norm.of(moved)
+        points = np.empty(rows.shape, self.dtype)
+        lengths = np.empty(len(rows))
+        for block in row_blocks(rows):
+            moved = rows[block] * self.scale
+            moved -= self._centre
+            if self._axes is not None:
+                moved = moved @ self._axes
+            points[block] = moved
+            lengths[block] = self.norm.of(moved)
         errors = 2 * self._placing_error * lengths + self._underflow
-        too_far = ~(lengths < self._farthest)
-        moved[too_far] = 0
-        errors[too_far] = np.inf
-        return moved.astype(self.dtype), errors
-
-    def _moved(self, rows: Floats) -> Floats:
-        moved = rows * self._scale
-        moved -= self._centre
-        return moved if self._axes is None else moved @ self._axes
+        too_far = np.flatnonzero(~(lengths < self._farthest))
+        points[too_far], errors[too_far] = 0, np.inf
+        return points, errors
 
 
 def _principal_axes(rows: Floats) -> Floats:

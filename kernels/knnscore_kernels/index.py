@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from knnscore_kernels.arrays import Array, Floats, Integers, round_up, row_blocks, spans
 from knnscore_kernels.contract import MAX_K, MetricName
-from knnscore_kernels.metrics import METRICS
+from knnscore_kernels.metrics import METRICS, scale_to_unit_length
 from knnscore_kernels.plan import Plan
 from knnscore_kernels.ranking import Ranking
 
+_MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
 _QUERIES_WORTH_A_THREAD = 256
 
 
@@ -32,6 +33,10 @@ class Index:
         table = _as_table(reference, "reference")
         if table.size == 0:
             raise ValueError(f"the reference has shape {table.shape}; it needs a row and a column")
+        if table.shape[1] > _MAX_COLUMNS:
+            raise ValueError(
+                f"the reference has {table.shape[1]} columns; the limit is {_MAX_COLUMNS}"
+            )
         self._metric = METRICS[metric]
         self._threads = threads
         self._shape = table.shape
@@ -129,7 +134,13 @@ class Index:
                     f"row {first_row + block.start + row}, column {column} of the {name} is "
                     f"{rows[row, column]}; every value must be finite"
                 )
-            rows[:] = self._metric.prepare(rows)
+            if self._metric.directions:
+                if not (has_direction := rows.any(axis=1)).all():
+                    raise ValueError(
+                        f"row {first_row + block.start + has_direction.argmin()} of the {name} "
+                        "is all zeros, so it has no direction to compare"
+                    )
+                scale_to_unit_length(rows)
         return prepared
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -38,15 +39,27 @@ class Norm:
 
 @dataclass(frozen=True)
 class Metric:
-    """A distance that never falls as a norm between two prepared rows rises."""
+    """A distance that rises with a norm of the gaps between two rows.
+
+    A metric of `directions` is given rows of unit length. `finish` turns a score into a distance.
+    """
 
     norm: Norm
-    prepare: Callable[[Floats], Floats]
     finish: Callable[[Floats], Floats]
+    directions: bool = False
 
     def distances(self, gaps: Floats) -> Floats:
-        """The distances that answers report, from [N, D] differences of prepared rows."""
-        return self.finish(_sum_left_to_right(self.norm.term(gaps)))
+        """The distances that answers report, from [N, D] gaps, which it overwrites."""
+        terms = (np.abs if self.norm.power == 1 else np.square)(gaps, out=gaps)
+        return self.finish(_sum_left_to_right(terms))
+
+
+METRICS: dict[MetricName, Metric] = {
+    "l1": Metric(Norm(1), np.positive),
+    "l2": Metric(Norm(2), np.sqrt),
+    # For unit vectors |a - b|^2 / 2 is 1 - cos, and it keeps its precision near 0.
+    "cosine": Metric(Norm(2), partial(np.multiply, 0.5), directions=True),
+}
 
 
 def _sum_left_to_right(terms: Floats) -> Floats:
@@ -61,23 +74,8 @@ def _sum_left_to_right(terms: Floats) -> Floats:
     return total
 
 
-def _to_unit_length(vectors: Floats) -> Floats:
-    largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-    if not largest.all():
-        raise ValueError("a vector of zeros has no direction, so it has no cosine distance")
+def scale_to_unit_length(vectors: Floats) -> None:
+    """Scales [N, D] vectors, none of them all zeros, in place."""
     # With a largest entry of 1, the sum of squares can neither overflow nor vanish.
-    vectors = vectors / largest[:, None]
+    vectors /= np.abs(vectors).max(axis=1, keepdims=True)
     vectors /= np.sqrt(_sum_left_to_right(vectors * vectors))[:, None]
-    return vectors
-
-
-def _unchanged(values: Floats) -> Floats:
-    return values
-
-
-METRICS: dict[MetricName, Metric] = {
-    "l1": Metric(Norm(1), prepare=_unchanged, finish=_unchanged),
-    "l2": Metric(Norm(2), prepare=_unchanged, finish=np.sqrt),
-    # For unit vectors |a - b|^2 / 2 is 1 - cos, and it keeps its precision near 0.
-    "cosine": Metric(Norm(2), prepare=_to_unit_length, finish=lambda scores: scores / 2),
-}

@@ -11,7 +11,7 @@ from knnscore_kernels.arrays import Floats, Integers, row_blocks, spans
 from knnscore_kernels.distinct import Distinct
 from knnscore_kernels.metrics import Metric
 
-_VALUES_AT_ONCE = 1 << 17
+_VALUES_AT_ONCE = 1 << 16
 _COPIES_AT_ONCE = 1 << 19
 
 

@@ -41,7 +41,9 @@ class Packed(NamedTuple):
 class Request(NamedTuple):
     """What a batch of queries asks of its shortlists."""
 
-    sizes: tf.Tensor  # The number of queries, k, and the places in a shortlist.
+    size: tf.Tensor  # The number of queries.
+    k: tf.Tensor
+    places: tf.Tensor  # In each shortlist: a multiple of 32, and more than k.
     stretch: tf.Tensor  # A row is in reach below root(k-th score) * stretch + margin.
     margins: tf.Tensor  # [batch]
 
@@ -75,7 +77,7 @@ class Layout:
         # A float64 score gives up its last bits to the position.
         lost = 2.0 ** (self.position_bits - 52) if self.dtype == tf.float64 else 0.0
         return Request(
-            sizes=constant(np.array([len(errors), k, places], np.int32)),
+            *(constant(np.array(size, np.int32)) for size in (len(errors), k, places)),
             stretch=constant(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
             margins=constant(padded((3 * errors).astype(frame.dtype), self.batch)),
         )
@@ -86,6 +88,13 @@ class Layout:
 
     def bits(self, scores: tf.Tensor | float) -> tf.Tensor:
         return tf.bitcast(tf.convert_to_tensor(scores, self.dtype), self.bits_dtype)
+
+    def ranks(self, scores: tf.Tensor) -> tf.Tensor:
+        """The bits of [32] scores, each ending in its lane, so that one minimum finds both."""
+        return (self.bits(scores) & -LANES) | tf.range(LANES, dtype=self.bits_dtype)
+
+    def lane(self, rank: tf.Tensor) -> tf.Tensor:
+        return tf.cast(rank & (LANES - 1), tf.int32)
 
     def key(self, bits: tf.Tensor) -> tf.Tensor:
         """The least key with these score bits."""
@@ -106,7 +115,7 @@ class Shortlist:
     def __init__(self, layout: Layout, request: Request, query: tf.Tensor) -> None:
         self.query = query
         self._layout = layout
-        self._k, self._places = request.sizes[1], request.sizes[2]
+        self._k, self._places = request.k, request.places
         self._start = query * (self._places + 1)
         self._stretch = request.stretch
         self._margin = read(request.margins, query)
@@ -134,12 +143,11 @@ class Shortlist:
     def nearest_first(self, progress: Progress, scores: tf.Tensor, enter: Enter) -> Progress:
         """Calls `enter(progress, score bits, lane)` up [32] scores, until one is out of reach."""
         layout = self._layout
-        # With the lane in a score's last bits, one minimum finds both.
-        ranks = (layout.bits(scores) & -LANES) | tf.range(LANES, dtype=layout.bits_dtype)
+        ranks = layout.ranks(scores)
 
         def step(rank: tf.Tensor, progress: Progress) -> tuple[tf.Tensor, Progress]:
             following = tf.reduce_min(tf.where(ranks > rank, ranks, layout.bits(np.inf)))
-            return following, enter(progress, rank & -LANES, tf.cast(rank & (LANES - 1), tf.int32))
+            return following, enter(progress, rank & -LANES, layout.lane(rank))
 
         _, progress = tf.while_loop(
             lambda rank, progress: (rank & -LANES) < progress.bound,
@@ -181,25 +189,10 @@ class Shortlist:
         return Progress(keys, tf.minimum(self._reach(keys), last))
 
 
-def extend_each(
-    keys: tf.Tensor,
-    layout: Layout,
-    request: Request,
-    search: Callable[[Shortlist, Progress], Progress],
-) -> tf.Tensor:
-    """Lets `search` add to the shortlist of each query in turn."""
-
-    def extend(query: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        shortlist = Shortlist(layout, request, query)
-        return search(shortlist, shortlist.open(keys)).keys
-
-    return repeat(request.sizes[0], extend, keys)
-
-
 def pack(keys: tf.Tensor, request: Request, *, layout: Layout) -> Packed:
     """Turns finished shortlists, in place, into one run of pairs."""
     keys, count = repeat(
-        request.sizes[0],
+        request.size,
         lambda query, state: Shortlist(layout, request, query).move_out(*state),
         (keys, tf.constant(0)),
     )

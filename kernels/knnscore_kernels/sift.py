@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.shortlist import Layout, Progress, Request, Shortlist, extend_each
+from knnscore_kernels.shortlist import Layout, Progress, Request, Shortlist
 from knnscore_kernels.xla import LANES, read, read_lane, repeat, sum_groups
 
 TILE = LANES * LANES
@@ -31,16 +31,21 @@ def sift(
     keys: tf.Tensor,
     request: Request,
     comparisons: tf.Tensor,
+    block: tf.Tensor,
     slab: tf.Tensor,
     queries: Side,
     rows: Side,
     *,
     layout: Layout,
 ) -> tf.Tensor:
-    """Adds to each shortlist the rows of a slab that [batch, rows] comparisons leave in reach."""
+    """Adds to the shortlists of a block of queries the rows of a slab that are still in reach.
+
+    `comparisons` is [queries in a block, rows in a slab].
+    """
     norm = layout.norm
-    tiles = comparisons.shape[1] // TILE
-    comparisons = tf.reshape(comparisons, [layout.batch, tiles, LANES, LANES])
+    block_size, tiles = comparisons.shape[0], comparisons.shape[1] // TILE
+    first_query = block * block_size
+    comparisons = tf.reshape(comparisons, [block_size, tiles, LANES, LANES])
 
     def measure(shortlist: Shortlist, progress: Progress, row: tf.Tensor) -> Progress:
         def terms(group: tf.Tensor) -> tf.Tensor:
@@ -62,7 +67,7 @@ def sift(
             """As integers, negative scores are still least, and a minimum need not handle NaN."""
             weights = read(queries.weights, query) * part(rows.weights, tile)
             offsets = read(queries.offsets, query) + part(rows.offsets, tile)
-            compared = tf.cast(part(comparisons, query, index), tf.float32)
+            compared = tf.cast(part(comparisons, query - first_query, index), tf.float32)
             return layout.bits(offsets + weights * compared)
 
         def lower(band: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
@@ -81,10 +86,14 @@ def sift(
         least = repeat(_BANDS, lower, tf.fill([LANES], layout.bits(np.inf)))
         return shortlist.nearest_first(progress, least_scores(least, errors), enter_lane)
 
-    def search(shortlist: Shortlist, progress: Progress) -> Progress:
-        return repeat(tiles, lambda index, so_far: sift_tile(shortlist, so_far, index), progress)
+    def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        shortlist = Shortlist(layout, request, first_query + turn)
+        progress = shortlist.open(keys)
+        return repeat(
+            tiles, lambda index, so_far: sift_tile(shortlist, so_far, index), progress
+        ).keys
 
-    return extend_each(keys, layout, request, search)
+    return repeat(tf.minimum(request.size - first_query, block_size), search, keys)
 
 
 def _in_bands(tiles: tf.Tensor) -> tf.Tensor:

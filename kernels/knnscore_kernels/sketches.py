@@ -67,13 +67,15 @@ class Products:
     def encode(self, points: Array) -> Sketched:
         largest = np.maximum(points.max(axis=1), -points.min(axis=1))
         steps = np.maximum(largest / 127, _LEAST_STEP)
-        codes = np.rint(points / steps[:, None])
-        stand_ins = codes * steps[:, None].astype(np.float64)
-        # The score is a difference of large terms. Taking their rounding off keeps it a lower bound.
-        shrink = max(1 - 2 * (points.shape[1] + 16) * _ROUNDING, 0)
-        offsets = np.einsum("ij,ij->i", stand_ins, stand_ins) * shrink
-        stand_ins -= points
-        return Sketched(codes.astype(np.int8), steps, offsets, Norm(2).of(stand_ins))
+        scaled = points / steps[:, None]
+        codes = np.rint(scaled)
+        scaled -= codes
+        columns = points.shape[1]
+        # A score is a difference of large terms. Taking off their rounding keeps it a lower bound.
+        shrink = max(1 - 2 * (columns + 16) * _ROUNDING, 0)
+        offsets = np.einsum("ij,ij->i", codes, codes) * steps**2 * shrink
+        errors = (Norm(2).of(scaled) + 128 * _ROUNDING * columns**0.5) * steps
+        return Sketched(codes.astype(np.int8), steps, offsets, errors * _headroom(columns))
 
     def arrange(self, codes: Array) -> Array:
         return codes.astype(self._dtype, copy=False)
@@ -99,15 +101,19 @@ class Gaps:
         far = np.quantile(Norm(1).of(typical - np.roll(typical, 1, axis=0)), 0.95)
         # Sums wrap at 2**16. That only lowers them, but a wrapped row must be measured in full.
         self._weight = np.sqrt(max(far / 2**15, _LEAST_STEP), dtype=np.float32)
+        self._step = self._weight**2
 
     def encode(self, points: Array) -> Sketched:
-        step = float(self._weight) ** 2
+        columns = points.shape[1]
         # Clamping brings no two points farther apart, so it adds nothing to the error.
-        steps = np.clip(points / np.float64(step), 1 - 2**14, 2**14 - 1)
-        codes = np.rint(steps)
-        errors = (Norm(1).of(steps - codes) + points.shape[1] * 2.0**-38) * step
+        scaled = np.clip(points / self._step, 1 - 2**14, 2**14 - 1)
+        codes = np.rint(scaled)
+        scaled -= codes
+        errors = (Norm(1).of(scaled) + 2**14 * _ROUNDING * columns) * self._step
         weights = np.full(len(points), self._weight)
-        return Sketched(codes.astype(np.int16), weights, np.zeros(len(points)), errors)
+        return Sketched(
+            codes.astype(np.int16), weights, np.zeros_like(weights), errors * _headroom(columns)
+        )
 
     def arrange(self, codes: Array) -> Array:
         return padded(codes.T, round_up(codes.shape[1], _COLUMNS_A_PASS))
@@ -124,6 +130,11 @@ class Gaps:
 
         zeros = tf.zeros([queries.shape[1], rows.shape[1]], tf.int16)
         return tf.bitcast(repeat(rows.shape[0] // _COLUMNS_A_PASS, add_columns, zeros), tf.uint16)
+
+
+def _headroom(columns: int) -> float:
+    """Covers the rounding of an error, and of subtracting it from a distance."""
+    return 1 + 2 * (columns + 16) * _ROUNDING
 
 
 @functools.cache

@@ -15,14 +15,16 @@ from knnscore_kernels.metrics import Norm
 from knnscore_kernels.shortlist import Candidates, Layout, Packed, Request, pack
 from knnscore_kernels.sift import TILE, Side, sift
 from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched
-from knnscore_kernels.xla import CPU, LANES, Compiled, constant, grouping, read, repeat
+from knnscore_kernels.xla import CPU, LANES, Compiled, bucket, constant, grouping, read, repeat
 
 Compare = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-_BATCHES = (32, 512)
-_PLACES = (256, 4096)
+_FEW = 32  # So few queries are not worth a full block.
+_BLOCK = 512
+_BATCH = 2048
+_VALUES_A_BATCH = 1 << 21
+_KEYS_A_QUERY = 256
 _TILES_A_TRANSFER = 8
-_ERROR_HEADROOM = 1 + 2.0**-10  # For the rounding of an error, and of subtracting it.
 
 
 class Sweep:
@@ -32,7 +34,7 @@ class Sweep:
         self._accelerator = accelerator
         self._device = accelerator or CPU
         self._frame = Frame(reference, norm, np.float32, turn=False)
-        points = self._frame.place_reference(reference)
+        points, _ = self._frame.place(reference)
         count, columns = points.shape
         self._sketch: Sketch = Products(columns, self._device) if norm.power == 2 else Gaps(points)
         self._groups = grouping(-(-columns // LANES))
@@ -46,44 +48,53 @@ class Sweep:
             values = padded(values.take(self._order, axis=0), size, fill=fill)
             return values.reshape(-1, LANES, LANES, *values.shape[1:]).swapaxes(1, 2)
 
-        slabs = tiled(sketched.codes).reshape(-1, slab, columns)
-        self._codes = constant(np.stack(list(map(self._sketch.arrange, slabs))), self._device)
+        self._codes = self._arranged(tiled(sketched.codes).reshape(-1, slab, columns))
+        self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
         points = points.take(self._order, axis=0)
         self._rows = Side(
             self._grouped(points, size),
-            constant(tiled(sketched.weights).astype(np.float32)),
-            constant(tiled(sketched.offsets, np.inf).astype(np.float32)),
-            constant(tiled(sketched.errors).max(axis=1).astype(np.float32)),
+            constant(tiled(sketched.weights)),
+            constant(tiled(sketched.offsets, np.inf)),
+            constant(tiled(sketched.errors).max(axis=1)),
         )
 
     def queries_at_once(self, places: int) -> int:
-        return _BATCHES[-1]
+        return self._layout(self._batch).queries_at_once(places)
 
     def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
-        batch = next(size for size in _BATCHES if size >= len(queries))
-        capacity = batch * (next(size for size in _PLACES if size >= places) + 1)
-        layout = Layout(self._frame.norm, tf.float32, 31, batch, capacity)
+        batch = _FEW if len(queries) <= _FEW else self._batch
+        block = batch if self._accelerator else min(batch, _BLOCK)
+        layout = self._layout(batch)
         points, errors = self._frame.place(queries)
         request = layout.request(self._frame, errors, k, places)
         sketched = self._encode(points)
-        codes = constant(self._sketch.arrange(padded(sketched.codes, batch)), self._device)
+        codes = self._arranged(padded(sketched.codes, batch).reshape(batch // block, block, -1))
         terms = (sketched.weights * self._sketch.gain, sketched.offsets, sketched.errors)
         side = Side(
             self._grouped(points, batch),
-            *(constant(padded(values.astype(np.float32), batch)) for values in terms),
+            *(constant(padded(values, batch)) for values in terms),
         )
-        job = _Job(request, codes, self._codes, side, self._rows)
-        if self._accelerator:
-            return _sweep_across(job, layout, self._sketch.compare, self._device).unpack(
-                self._order
-            )
-        packed: Packed = _sweep(job, layout=layout, compare=self._sketch.compare)
+        sweep = _sweep_across if self._accelerator else _sweep
+        packed: Packed = sweep(
+            request,
+            _Codes(codes, self._codes),
+            side,
+            self._rows,
+            layout=layout,
+            compare=self._sketch.compare,
+        )
         return packed.unpack(self._order)
+
+    def _layout(self, batch: int) -> Layout:
+        capacity = max(batch, 512) * _KEYS_A_QUERY
+        return Layout(self._frame.norm, tf.float32, 31, batch, capacity)
+
+    def _arranged(self, parts: Array) -> tf.Tensor:
+        return constant(np.stack([self._sketch.arrange(codes) for codes in parts]), self._device)
 
     def _encode(self, points: Array) -> Sketched:
         blocks = [self._sketch.encode(points[block]) for block in row_blocks(points)]
-        sketched = Sketched(*map(np.concatenate, zip(*blocks, strict=True)))
-        return sketched._replace(errors=sketched.errors * _ERROR_HEADROOM)
+        return Sketched(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _grouped(self, points: Array, count: int) -> tf.Tensor:
         groups, size = self._groups
@@ -91,46 +102,43 @@ class Sweep:
         return constant(points.reshape(count, groups, size, LANES))
 
 
-class _Job(NamedTuple):
-    request: Request
-    query_codes: tf.Tensor
-    row_codes: tf.Tensor  # [slabs, ...]
-    queries: Side
-    rows: Side
+class _Codes(NamedTuple):
+    queries: tf.Tensor  # [blocks, ...]
+    rows: tf.Tensor  # [slabs, ...]
 
 
-def _compare_slab(
-    query_codes: tf.Tensor, row_codes: tf.Tensor, slab: tf.Tensor, *, compare: Compare
-) -> tf.Tensor:
-    return compare(query_codes, read(row_codes, slab))
+def _compare(codes: _Codes, block: tf.Tensor, slab: tf.Tensor, *, compare: Compare) -> tf.Tensor:
+    return compare(read(codes.queries, block), read(codes.rows, slab))
 
 
 @Compiled
-def _sweep(job: _Job, *, layout: Layout, compare: Compare) -> Packed:
-    """The whole sweep in one call, which keeps each slab's comparisons in cache."""
+def _sweep(
+    request: Request, codes: _Codes, queries: Side, rows: Side, *, layout: Layout, compare: Compare
+) -> Packed:
+    """The whole sweep in one call. Each slab meets every block of queries while it is in cache."""
+    block_size = layout.batch // codes.queries.shape[0]
+    blocks = (request.size + block_size - 1) // block_size
 
-    def sweep_slab(slab: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        comparisons = _compare_slab(job.query_codes, job.row_codes, slab, compare=compare)
-        return sift(keys, job.request, comparisons, slab, job.queries, job.rows, layout=layout)
+    def step(index: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        slab, block = index // blocks, index % blocks
+        comparisons = _compare(codes, block, slab, compare=compare)
+        return sift(keys, request, comparisons, block, slab, queries, rows, layout=layout)
 
-    keys = repeat(job.row_codes.shape[0], sweep_slab, layout.empty())
-    return pack(keys, job.request, layout=layout)
-
-
-_compare_alone, _sift_alone, _pack_alone = map(Compiled, (_compare_slab, sift, pack))
+    return pack(repeat(blocks * codes.rows.shape[0], step, layout.empty()), request, layout=layout)
 
 
-def _sweep_across(job: _Job, layout: Layout, compare: Compare, device: str) -> Packed:
+_compare_alone, _sift_alone, _pack_alone = map(Compiled, (_compare, sift, pack))
+
+
+def _sweep_across(
+    request: Request, codes: _Codes, queries: Side, rows: Side, *, layout: Layout, compare: Compare
+) -> Packed:
     """The same steps, a call each: sifting is serial work, which an accelerator does badly."""
     with tf.device(CPU):
-        keys = layout.empty()
-    for index in range(job.row_codes.shape[0]):
+        keys, block = layout.empty(), tf.constant(0)
+    for index in range(codes.rows.shape[0]):
         slab = constant(np.array(index, np.int32))
-        comparisons = _compare_alone(
-            job.query_codes, job.row_codes, slab, compare=compare, device=device
-        )
-        keys = _sift_alone(
-            keys, job.request, comparisons, slab, job.queries, job.rows, layout=layout
-        )
-    packed: Packed = _pack_alone(keys, job.request, layout=layout)
+        comparisons = _compare_alone(codes, block, slab, compare=compare, device=codes.rows.device)
+        keys = _sift_alone(keys, request, comparisons, block, slab, queries, rows, layout=layout)
+    packed: Packed = _pack_alone(keys, request, layout=layout)
     return packed

@@ -14,12 +14,23 @@ from knnscore_kernels.shortlist import (
     Progress,
     Request,
     Shortlist,
-    extend_each,
     pack,
 )
-from knnscore_kernels.xla import LANES, Compiled, bucket, constant, grouping, read, sum_groups
+from knnscore_kernels.xla import (
+    LANES,
+    Compiled,
+    bucket,
+    constant,
+    grouping,
+    read,
+    repeat,
+    sum_groups,
+    write,
+)
 
 _BATCH = 8192
+_BATCH_BY_HOME = 32_768
+_CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.
 _USUAL_K = 5
 
 
@@ -29,7 +40,7 @@ class Tree:
     def __init__(self, reference: Floats, norm: Norm, dtype: type[np.floating]) -> None:
         turn = norm.power == 2 and dtype == np.float32
         self._frame = Frame(reference, norm, dtype, turn)
-        points = self._frame.place_reference(reference)
+        points, _ = self._frame.place(reference)
         self._order = kd_order(points, LANES)
         count, columns = points.shape
         # Small references cost little to pad, and then share one compiled search.
@@ -37,22 +48,23 @@ class Tree:
         self._levels = tuple(
             map(constant, _levels(self._grouped(points.take(self._order, axis=0), count)))
         )
-        self._layout = Layout(
-            norm,
-            tf.as_dtype(dtype),
-            position_bits=(len(self._levels[-1]) * LANES - 1).bit_length(),
-            batch=_BATCH,
-            capacity=_BATCH * (LANES + 1),
-        )
+        self._spills_cache = points.nbytes > _CACHED_BYTES
 
     def queries_at_once(self, places: int) -> int:
-        return self._layout.queries_at_once(places)
+        return self._layout(self._spills_cache).queries_at_once(places)
 
     def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
+        few = len(queries) <= self._layout(by_home=False).queries_at_once(places) // 4
+        by_home = self._spills_cache and not few
+        layout = self._layout(by_home)
         points, errors = self._frame.place(queries)
-        request = self._layout.request(self._frame, errors, k, places)
-        points = constant(self._grouped(points, _BATCH))
-        packed: Packed = _search(points, request, self._levels, layout=self._layout)
+        packed: Packed = _search(
+            constant(self._grouped(points, layout.batch)),
+            layout.request(self._frame, errors, k, places),
+            self._levels,
+            layout=layout,
+            by_home=by_home,
+        )
         return packed.unpack(self._order)
 
     def rows_visited(self) -> float:
@@ -68,6 +80,12 @@ class Tree:
             to_rows = term(leaves[np.argsort(to_boxes)[:LANES]] - point).sum(axis=(1, 2))
             visited.append(np.count_nonzero(to_boxes <= np.sort(to_rows, axis=None)[_USUAL_K]))
         return LANES * float(np.mean(visited))
+
+    def _layout(self, by_home: bool) -> Layout:
+        batch = _BATCH_BY_HOME if by_home else _BATCH
+        position_bits = (self._levels[-1].shape[0] * LANES - 1).bit_length()
+        dtype = self._levels[-1].dtype
+        return Layout(self._frame.norm, dtype, position_bits, batch, batch * (LANES + 1))
 
     def _grouped(self, points: Array, count: int) -> Array:
         groups, size = self._groups
@@ -100,36 +118,59 @@ def _in_lanes(points: Array, fill: float) -> Array:
 
 @Compiled
 def _search(
-    queries: tf.Tensor, request: Request, levels: tuple[tf.Tensor, ...], *, layout: Layout
+    queries: tf.Tensor,
+    request: Request,
+    levels: tuple[tf.Tensor, ...],
+    *,
+    layout: Layout,
+    by_home: bool,
 ) -> Packed:
     """Fills a shortlist for each of [batch, groups, size] queries.
 
     A box is never farther than the rows inside it, so one out of reach holds no neighbour.
     """
 
-    def visit(shortlist: Shortlist, progress: Progress, depth: int, node: tf.Tensor) -> Progress:
-        is_leaf = depth == len(levels) - 1
+    leaf_depth = len(levels) - 1
+
+    def scores(query: tf.Tensor, depth: int, node: tf.Tensor) -> tf.Tensor:
+        """From a query to each of a node's 32 boxes, or of a leaf's 32 rows."""
 
         def terms(group: tf.Tensor) -> tf.Tensor:
-            point = read(queries, shortlist.query, group)[:, None]
+            point = read(queries, query, group)[:, None]
             nearest = read(levels[depth], node, group)
-            if not is_leaf:
+            if depth < leaf_depth:
                 nearest = tf.minimum(tf.maximum(point, nearest[0]), nearest[1])
             return layout.norm.term(nearest - point)
 
+        return sum_groups(queries.shape[1], terms, layout.dtype)
+
+    def visit(shortlist: Shortlist, progress: Progress, depth: int, node: tf.Tensor) -> Progress:
         def enter(progress: Progress, bits: tf.Tensor, lane: tf.Tensor) -> Progress:
             child = node * LANES + lane
-            if is_leaf:
+            if depth == leaf_depth:
                 return shortlist.add(progress, bits, child)
             return visit(shortlist, progress, depth + 1, child)
 
-        scores = sum_groups(queries.shape[1], terms, layout.dtype)
-        return shortlist.nearest_first(progress, scores, enter)
+        return shortlist.nearest_first(progress, scores(shortlist.query, depth, node), enter)
 
-    keys = extend_each(
-        layout.empty(),
-        layout,
-        request,
-        lambda shortlist, progress: visit(shortlist, progress, 0, tf.constant(0)),
-    )
+    def note_home(query: tf.Tensor, homes: tf.Tensor) -> tf.Tensor:
+        node = tf.constant(0)
+        for depth in range(leaf_depth - 1):
+            node = node * LANES + layout.lane(
+                tf.reduce_min(layout.ranks(scores(query, depth, node)))
+            )
+        return write(
+            homes, query, tf.cast(node, tf.int64) * layout.batch + tf.cast(query, tf.int64)
+        )
+
+    if by_home:
+        # Queries near the same leaves take their turns together, while those are in cache.
+        unused = tf.fill([layout.batch], tf.constant(tf.int64.max, tf.int64))
+        turns = tf.cast(tf.sort(repeat(request.size, note_home, unused)) % layout.batch, tf.int32)
+
+    def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        shortlist = Shortlist(layout, request, read(turns, turn) if by_home else turn)
+        return visit(shortlist, shortlist.open(keys), 0, tf.constant(0)).keys
+
+    keys = repeat(request.size, search, layout.empty())
     return pack(keys, request, layout=layout)
