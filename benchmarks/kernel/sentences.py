@@ -52,13 +52,15 @@ def _embed(sentences: list[str]) -> Floats:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer.padding = None
+    encode = tokenizer.compile().encode_batch
     model = onnxruntime.InferenceSession(hf_hub_download(_MODEL, "onnx/model.onnx"))
     means = []
     for start in range(0, len(sentences), 64):
-        encoded = tokenizer.encode_batch(sentences[start : start + 64])
-        ids = np.array([sentence.ids for sentence in encoded])
-        mask = np.array([sentence.attention_mask for sentence in encoded])
+        encoded = [sentence.ids for sentence in encode(sentences[start : start + 64])]
+        longest = max(map(len, encoded))
+        ids = np.array([[*sentence, *[0] * (longest - len(sentence))] for sentence in encoded])
+        mask = (ids != 0).astype(np.int64)
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         tokens = model.run(None, inputs)[0]
         means.append((tokens * mask[:, :, None]).sum(axis=1) / mask.sum(axis=1, keepdims=True))

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from knnscore_kernels import Index, plan, sketches
+from knnscore_kernels.sweep import Sweep
+from knnscore_kernels.tree import Tree
+from knnscore_kernels.xla import CPU
+from oracle import nearest
+
+FILTERS = {
+    "tree": lambda rows, norm: Tree(rows, norm, np.float32),
+    "float64 tree": lambda rows, norm: Tree(rows, norm, np.float64),
+    "sweep": Sweep,
+    "sweep without int8": Sweep,
+    # The CPU stands in for the accelerator: the same calls, on one device.
+    "sweep across devices": lambda rows, norm: Sweep(rows, norm, accelerator=CPU),
+}
+
+
+@pytest.fixture
+def use_filter(monkeypatch):
+    """Makes every index start with the named filter."""
+
+    def use(name):
+        monkeypatch.setattr(plan, "choose_filter", FILTERS[name])
+        monkeypatch.setattr(sketches, "_int8_is_faster", lambda _: name != "sweep without int8")
+
+    return use
+
+
+@pytest.fixture(params=FILTERS)
+def every_filter(request, use_filter):
+    use_filter(request.param)
+
+
+@pytest.fixture
+def assert_exact():
+    def check(reference, queries, k, metric):
+        distances, rows = Index(reference, metric).search(queries, k)
+        expected_distances, expected_rows = nearest(reference, queries, k, metric)
+        np.testing.assert_array_equal(rows, expected_rows, strict=True)
+        np.testing.assert_array_equal(distances, expected_distances, strict=True)
+
+    return check
