@@ -1,5 +1,7 @@
 """The error bounds of docs/kernel.md hold, and none of them can be left out."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -72,8 +74,8 @@ def without_sketch_error(monkeypatch):
     monkeypatch.setattr(sketches, "_headroom", lambda columns: 0)
 
 
-def two_distant_groups(random):
-    table = random.normal(size=(1000, 6)) + 3e6 * (random.random((1000, 1)) < 0.3)
+def two_groups(gap, random):
+    table = random.normal(size=(1000, 6)) + gap * (random.random((1000, 1)) < 0.3)
     return table[200:], table[:200]
 
 
@@ -81,22 +83,16 @@ def pairs_around_the_centre(random):
     """The queries sit at the centre, so they have next to no absolute error to hide behind."""
     rows = random.normal(size=(12, 30))
     rows *= (1 + 1e-8 * random.random((12, 1))) / np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.concatenate([rows, -rows]), np.zeros((1, 30))
-
-
-def one_dominant_column(random):
-    table = random.normal(size=(1000, 6))
-    table[:, 0] = np.sign(table[:, 0]) * 3e4
-    return table[30:], table[:30]
+    return np.concatenate([rows, -rows]), random.normal(size=(200, 30)) * 1e-7
 
 
 @pytest.mark.parametrize(
     ("weaken", "name", "make", "metric"),
     [
-        (without_absolute_error, "tree", two_distant_groups, "l2"),
+        (without_absolute_error, "tree", partial(two_groups, 3e6), "l2"),
         (without_relative_error, "tree", pairs_around_the_centre, "l2"),
-        (without_sketch_error, "sweep", one_dominant_column, "l2"),
-        (without_sketch_error, "sweep", one_dominant_column, "l1"),
+        (without_sketch_error, "sweep", partial(two_groups, 30), "l2"),
+        (without_sketch_error, "sweep", partial(two_groups, 1000), "l1"),
     ],
 )
 def test_weakening_a_bound_loses_neighbours(
