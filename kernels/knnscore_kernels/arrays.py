@@ -1,16 +1,18 @@
 """The kernel's array types, and ways to take part of an array."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Array = NDArray[Any]
 
+_ALIGNMENT = 64
 _CACHED_VALUES = 1 << 16
 
 
@@ -36,9 +38,27 @@ def padded(array: Array, *shape: int, fill: float = 0) -> Array:
     """The array with its leading axes filled out to `shape`; itself if it has that shape."""
     if array.shape[: len(shape)] == shape:
         return array
-    whole = np.full(shape + array.shape[len(shape) :], fill, array.dtype)
+    whole = aligned(shape + array.shape[len(shape) :], array.dtype)
     whole[tuple(map(slice, array.shape))] = array
+    for axis, size in enumerate(array.shape):
+        whole.swapaxes(0, axis)[size:] = fill
     return whole
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An empty array that TensorFlow can use where it lies, without copying it under the GIL."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    space = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -space.ctypes.data % _ALIGNMENT
+    return space[start : start + size].view(dtype).reshape(shape)
+
+
+def as_aligned(array: Array) -> Array:
+    if array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def round_up(size: int, multiple: int) -> int:

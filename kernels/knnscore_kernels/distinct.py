@@ -34,7 +34,8 @@ class Distinct:
         """The reference rows of the earliest `counts` copies of each distinct row, in one run."""
         ends = np.cumsum(counts)
         places = np.repeat(self._starts.take(distinct) - (ends - counts), counts)
-        return self._rows.take(places + np.arange(len(places)))
+        rows: Integers = self._rows.take(places + np.arange(len(places)))
+        return rows
 
 
 def _hashes(rows: Floats) -> Integers:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, Floats, row_blocks, sample
+from knnscore_kernels.arrays import Array, Floats, aligned, padded, round_up, row_blocks, sample
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.xla import LANES
 
@@ -56,19 +56,25 @@ class Frame:
 
         A query so far away that its scores could overflow has an infinite error.
         """
-        points = np.empty(rows.shape, self.dtype)
+        points = aligned(rows.shape, self.dtype)
         lengths = np.empty(len(rows))
         for block in row_blocks(rows):
             moved = rows[block] * self.scale
             moved -= self._centre
             if self._axes is not None:
-                moved = moved @ self._axes
+                moved = _turned(moved, self._axes)
             points[block] = moved
             lengths[block] = self.norm.of(moved)
         errors = 2 * self._placing_error * lengths + self._underflow
         too_far = np.flatnonzero(~(lengths < self._farthest))
         points[too_far], errors[too_far] = 0, np.inf
         return points, errors
+
+
+def _turned(rows: Floats, axes: Floats) -> Floats:
+    """`rows @ axes`, in products too small to wake BLAS threads, which spin on our cores."""
+    stacks = padded(rows, round_up(len(rows), 16)).reshape(-1, 16, len(axes))
+    return (stacks @ axes).reshape(-1, len(axes))[: len(rows)]
 
 
 def _principal_axes(rows: Floats) -> Floats:

@@ -1,20 +1,18 @@
 """The index: checks its input, then passes each query down the filters until one settles it."""
 
 import operator
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knnscore_kernels.arrays import Array, Floats, Integers, round_up, row_blocks, spans
+from knnscore_kernels.arrays import Array, Floats, Integers, row_blocks, spans
+from knnscore_kernels.batches import in_batches
 from knnscore_kernels.contract import MAX_K, MetricName
 from knnscore_kernels.metrics import METRICS, scale_to_unit_length
 from knnscore_kernels.plan import Plan
 from knnscore_kernels.ranking import Ranking
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
-_QUERIES_WORTH_A_THREAD = 256
 
 
 class Index:
@@ -68,23 +66,8 @@ class Index:
                 prepared = self._prepared(table[batch], "queries", batch.start)
                 self._answer(prepared, distances[batch], neighbours[batch])
 
-        threads = min(self._threads or _cores(), len(table) // _QUERIES_WORTH_A_THREAD) or 1
         first, places = next(self._plan.attempts(k))
-        # Equal batches, as many for each thread, so that all finish together.
-        count = (
-            round_up(
-                len(table) // first.queries_at_once(places)
-                + (len(table) % first.queries_at_once(places) > 0),
-                threads,
-            )
-            or 1
-        )
-        batches = spans(len(table), -(-len(table) // count))
-        if threads == 1:
-            list(map(answer, batches))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(answer, batches))
+        in_batches(answer, len(table), first.queries_at_once(places), self._threads)
         return distances, neighbours
 
     def __getstate__(self) -> dict[str, object]:
@@ -107,19 +90,18 @@ class Index:
         waiting = np.arange(len(queries))
         for attempt, places in self._plan.attempts(distinct_k):
             for span in spans(len(waiting), attempt.queries_at_once(places)):
-                batch = queries.take(waiting[span], axis=0)
+                batch = queries[span] if len(waiting) == len(queries) else queries[waiting[span]]
                 answers = self._ranking.among(
                     batch, *attempt.shortlist(batch, distinct_k, places), k
                 )
                 answered = waiting[span].take(answers.queries)
-                if len(answered) == len(queries):
-                    answered = slice(None)
-                distances[answered], neighbours[answered] = answers.distances, answers.rows
+                into = slice(None) if len(answered) == len(queries) else answered
+                distances[into], neighbours[into] = answers.distances, answers.rows
             # A distance that overflowed ties with rows that a filter took to be farther.
             waiting = np.flatnonzero(distances[:, -1] == np.inf)
             if len(waiting) == 0:
                 return
-        for query in waiting:
+        for query in waiting.tolist():
             _, distances[query], neighbours[query] = self._ranking.among_all(queries, query, k)
 
     def _prepared(self, table: Array, name: str, first_row: int = 0) -> Floats:
@@ -151,9 +133,3 @@ def _as_table(values: ArrayLike, name: str) -> Array:
     if table.dtype.kind not in "biuf":
         raise ValueError(f"the {name} must hold real numbers, not {table.dtype}")
     return table
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

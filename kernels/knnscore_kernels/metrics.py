@@ -33,8 +33,10 @@ class Norm:
     def of(self, vectors: Floats) -> Floats:
         """The norm of each of [N, D] vectors, summed in any order: for bounds, not answers."""
         if self.power == 1:
-            return self.root(np.einsum("ij->i", np.abs(vectors)))
-        return self.root(np.einsum("ij,ij->i", vectors, vectors))
+            scores: Floats = np.einsum("ij->i", np.abs(vectors))
+        else:
+            scores = np.einsum("ij,ij->i", vectors, vectors)
+        return self.root(scores)
 
 
 @dataclass(frozen=True)

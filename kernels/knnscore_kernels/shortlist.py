@@ -14,7 +14,7 @@ import tensorflow as tf
 from knnscore_kernels.arrays import Floats, Integers, padded
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import LANES, constant, read, read_lanes, repeat, write
+from knnscore_kernels.xla import LANES, as_tensor, read, read_lanes, repeat, write
 
 _PAIR_BITS = 32
 
@@ -77,9 +77,11 @@ class Layout:
         # A float64 score gives up its last bits to the position.
         lost = 2.0 ** (self.position_bits - 52) if self.dtype == tf.float64 else 0.0
         return Request(
-            *(constant(np.array(size, np.int32)) for size in (len(errors), k, places)),
-            stretch=constant(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
-            margins=constant(padded((3 * errors).astype(frame.dtype), self.batch)),
+            size=as_tensor(np.array(len(errors), np.int32)),
+            k=as_tensor(np.array(k, np.int32)),
+            places=as_tensor(np.array(places, np.int32)),
+            stretch=as_tensor(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
+            margins=as_tensor(padded((3 * errors).astype(frame.dtype), self.batch)),
         )
 
     def empty(self) -> tf.Tensor:

@@ -15,7 +15,7 @@ from tensorflow.compiler.xla import xla_data_pb2
 
 from knnscore_kernels.arrays import Array, padded, round_up, sample
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import Compiled, constant, read, repeat
+from knnscore_kernels.xla import Compiled, as_tensor, read, repeat
 
 _ROUNDING = 2.0**-24
 _LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
@@ -144,7 +144,7 @@ def _int8_is_faster(device: str) -> bool:
     multiply = Compiled(Products.compare)
 
     def seconds(dtype: type[np.generic]) -> float:
-        codes = constant(np.ones((512, 512), dtype), device)
+        codes = as_tensor(np.ones((512, 512), dtype), device)
         return min(timeit.repeat(lambda: multiply(codes, codes, device=device).numpy(), number=1))
 
     return seconds(np.int8) < seconds(np.float32)

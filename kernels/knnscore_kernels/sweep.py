@@ -15,7 +15,7 @@ from knnscore_kernels.metrics import Norm
 from knnscore_kernels.shortlist import Candidates, Layout, Packed, Request, pack
 from knnscore_kernels.sift import TILE, Side, sift
 from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched
-from knnscore_kernels.xla import CPU, LANES, Compiled, bucket, constant, grouping, read, repeat
+from knnscore_kernels.xla import CPU, LANES, Compiled, bucket, as_tensor, grouping, read, repeat
 
 Compare = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -53,9 +53,9 @@ class Sweep:
         points = points.take(self._order, axis=0)
         self._rows = Side(
             self._grouped(points, size),
-            constant(tiled(sketched.weights)),
-            constant(tiled(sketched.offsets, np.inf)),
-            constant(tiled(sketched.errors).max(axis=1)),
+            as_tensor(tiled(sketched.weights)),
+            as_tensor(tiled(sketched.offsets, np.inf)),
+            as_tensor(tiled(sketched.errors).max(axis=1)),
         )
 
     def queries_at_once(self, places: int) -> int:
@@ -72,7 +72,7 @@ class Sweep:
         terms = (sketched.weights * self._sketch.gain, sketched.offsets, sketched.errors)
         side = Side(
             self._grouped(points, batch),
-            *(constant(padded(values, batch)) for values in terms),
+            *(as_tensor(padded(values, batch)) for values in terms),
         )
         sweep = _sweep_across if self._accelerator else _sweep
         packed: Packed = sweep(
@@ -90,7 +90,7 @@ class Sweep:
         return Layout(self._frame.norm, tf.float32, 31, batch, capacity)
 
     def _arranged(self, parts: Array) -> tf.Tensor:
-        return constant(np.stack([self._sketch.arrange(codes) for codes in parts]), self._device)
+        return as_tensor(np.stack([self._sketch.arrange(codes) for codes in parts]), self._device)
 
     def _encode(self, points: Array) -> Sketched:
         blocks = [self._sketch.encode(points[block]) for block in row_blocks(points)]
@@ -99,7 +99,7 @@ class Sweep:
     def _grouped(self, points: Array, count: int) -> tf.Tensor:
         groups, size = self._groups
         points = padded(points, count, groups * size * LANES)
-        return constant(points.reshape(count, groups, size, LANES))
+        return as_tensor(points.reshape(count, groups, size, LANES))
 
 
 class _Codes(NamedTuple):
@@ -127,7 +127,7 @@ def _sweep(
     return pack(repeat(blocks * codes.rows.shape[0], step, layout.empty()), request, layout=layout)
 
 
-_compare_alone, _sift_alone, _pack_alone = map(Compiled, (_compare, sift, pack))
+_compare_alone, _sift_alone, _pack_alone = Compiled(_compare), Compiled(sift), Compiled(pack)
 
 
 def _sweep_across(
@@ -137,7 +137,7 @@ def _sweep_across(
     with tf.device(CPU):
         keys, block = layout.empty(), tf.constant(0)
     for index in range(codes.rows.shape[0]):
-        slab = constant(np.array(index, np.int32))
+        slab = as_tensor(np.array(index, np.int32))
         comparisons = _compare_alone(codes, block, slab, compare=compare, device=codes.rows.device)
         keys = _sift_alone(keys, request, comparisons, block, slab, queries, rows, layout=layout)
     packed: Packed = _pack_alone(keys, request, layout=layout)

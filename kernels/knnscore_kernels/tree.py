@@ -20,7 +20,7 @@ from knnscore_kernels.xla import (
     LANES,
     Compiled,
     bucket,
-    constant,
+    as_tensor,
     grouping,
     read,
     repeat,
@@ -46,7 +46,7 @@ class Tree:
         # Small references cost little to pad, and then share one compiled search.
         self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
         self._levels = tuple(
-            map(constant, _levels(self._grouped(points.take(self._order, axis=0), count)))
+            map(as_tensor, _levels(self._grouped(points.take(self._order, axis=0), count)))
         )
         self._spills_cache = points.nbytes > _CACHED_BYTES
 
@@ -59,7 +59,7 @@ class Tree:
         layout = self._layout(by_home)
         points, errors = self._frame.place(queries)
         packed: Packed = _search(
-            constant(self._grouped(points, layout.batch)),
+            as_tensor(self._grouped(points, layout.batch)),
             layout.request(self._frame, errors, k, places),
             self._levels,
             layout=layout,

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from knnscore_kernels.arrays import Array
+from knnscore_kernels.arrays import Array, as_aligned
 
 LANES = 32
 """The length of the vectors that the loops work on: two AVX-512 registers of float32."""
@@ -26,6 +25,8 @@ _BACKEND_OPTIONS = (
 )
 _FLAGS = {
     "--xla_cpu_prefer_vector_width": "512",
+    # A search has a thread for each core already. XLA's own would only get in their way.
+    "--xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "--xla_backend_extra_options": ",".join(_BACKEND_OPTIONS),
 }
 
@@ -78,7 +79,10 @@ def bucket(size: int, least: int = 1) -> int:
     return 1 << (max(size, least) - 1).bit_length()
 
 
-def constant(array: Array, device: str = CPU) -> tf.Tensor:
+def as_tensor(array: Array, device: str = CPU) -> tf.Tensor:
+    """On the CPU, an aligned array is shared, not copied, and must not change afterwards."""
+    if device == CPU:
+        return tf.experimental.dlpack.from_dlpack(as_aligned(array).__dlpack__())
     with tf.device(device):
         return tf.constant(array)
 
