@@ -13,12 +13,13 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.compiler.xla import xla_data_pb2
 
-from knnscore_kernels.arrays import Array, padded, round_up, sample
+from knnscore_kernels.arrays import Array, Integers, padded, round_up, sample
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import Compiled, as_tensor, read, repeat
+from knnscore_kernels.xla import LANES, Compiled, as_tensor, read, repeat
 
 _ROUNDING = 2.0**-24
 _LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
+_SHARE_KEPT = 0.99
 _COLUMNS_A_PASS = 8
 _OVER_COLUMNS = xla_data_pb2.DotDimensionNumbers(
     lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[1]
@@ -53,6 +54,22 @@ class Sketch(Protocol):
     @staticmethod
     def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """The [Q, N] comparisons of two sets of arranged codes."""
+
+
+def telling_columns(points: Array, norm: Norm) -> Integers:
+    """The columns that make up nearly all of the score between nearby rows.
+
+    Leaving the others out of a sketch only brings rows closer, and saves comparing them.
+    """
+    rows = sample(points, 512).astype(np.float64)
+    apart = np.einsum("ij,ij->i", rows, rows) - 2 * rows @ rows.T
+    np.fill_diagonal(apart, np.inf)
+    terms = norm.term(rows - rows[apart.argmin(axis=1)])
+    # Each pair has an equal say, so that an outlier cannot make its column seem the only one.
+    shares = np.nansum(terms / terms.sum(axis=1, keepdims=True), axis=0)
+    order = np.argsort(-shares)
+    needed = np.searchsorted(np.cumsum(shares[order]), _SHARE_KEPT * shares.sum()) + 1
+    return np.sort(order[: round_up(int(needed), LANES)])
 
 
 class Products:
@@ -96,8 +113,7 @@ class Gaps:
 
     gain = 1.0
 
-    def __init__(self, points: Array) -> None:
-        typical = sample(points, 1024)
+    def __init__(self, typical: Array) -> None:
         far = np.quantile(Norm(1).of(typical - np.roll(typical, 1, axis=0)), 0.95)
         # Sums wrap at 2**16. That only lowers them, but a wrapped row must be measured in full.
         self._weight = np.sqrt(max(far / 2**15, _LEAST_STEP), dtype=np.float32)

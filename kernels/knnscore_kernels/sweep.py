@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats, padded, round_up, row_blocks
+from knnscore_kernels.arrays import Array, Floats, padded, round_up, row_blocks, sample
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.shortlist import Candidates, Layout, Packed, Request, pack
 from knnscore_kernels.sift import TILE, Side, sift
-from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched
+from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, telling_columns
 from knnscore_kernels.xla import CPU, LANES, Compiled, bucket, as_tensor, grouping, read, repeat
 
 Compare = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -36,7 +36,12 @@ class Sweep:
         self._frame = Frame(reference, norm, np.float32, turn=False)
         points, _ = self._frame.place(reference)
         count, columns = points.shape
-        self._sketch: Sketch = Products(columns, self._device) if norm.power == 2 else Gaps(points)
+        self._sketched = telling_columns(points, norm)
+        self._sketch: Sketch = (
+            Products(columns, self._device)
+            if norm.power == 2
+            else Gaps(sample(points, 1024)[:, self._sketched])
+        )
         self._groups = grouping(-(-columns // LANES))
         sketched = self._encode(points)
         # A lane shares its worst error, so rows with large errors are best kept together.
@@ -48,7 +53,7 @@ class Sweep:
             values = padded(values.take(self._order, axis=0), size, fill=fill)
             return values.reshape(-1, LANES, LANES, *values.shape[1:]).swapaxes(1, 2)
 
-        self._codes = self._arranged(tiled(sketched.codes).reshape(-1, slab, columns))
+        self._codes = self._arranged(tiled(sketched.codes).reshape(size // slab, slab, -1))
         self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
         points = points.take(self._order, axis=0)
         self._rows = Side(
@@ -93,7 +98,10 @@ class Sweep:
         return as_tensor(np.stack([self._sketch.arrange(codes) for codes in parts]), self._device)
 
     def _encode(self, points: Array) -> Sketched:
-        blocks = [self._sketch.encode(points[block]) for block in row_blocks(points)]
+        blocks = [
+            self._sketch.encode(points[block].take(self._sketched, axis=1))
+            for block in row_blocks(points)
+        ]
         return Sketched(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _grouped(self, points: Array, count: int) -> tf.Tensor:
