@@ -29,11 +29,10 @@ class Frame:
         limits = np.finfo(dtype)
         rounding = float(limits.eps) / 2
 
-        # As large as squares allow, which leaves the most room below for small gaps.
-        top = limits.maxexp // 2 - 24
+        # Leaves room above for the squares of far queries, and more below for those of small gaps.
         largest = max(reference.max(), -reference.min())
-        self.scale = 2.0 ** min(top - math.frexp(largest)[1], 500)
-        self._farthest = 2.0 ** (top + 22)
+        self.scale = 2.0 ** min(limits.maxexp // 4 - math.frexp(largest)[1], 500)
+        self._farthest = 2.0 ** (limits.maxexp // 2 - 2)
         typical = sample(reference, 1024) * self.scale
         self._centre = np.median(typical, axis=0)
         self._axes = _principal_axes(typical - self._centre) if turn else None

@@ -101,8 +101,8 @@ class Index:
             waiting = np.flatnonzero(distances[:, -1] == np.inf)
             if len(waiting) == 0:
                 return
-        for query in waiting.tolist():
-            _, distances[query], neighbours[query] = self._ranking.among_all(queries, query, k)
+        for answers in self._ranking.among_all(queries, waiting, k):
+            distances[answers.queries], neighbours[answers.queries] = answers[1:]
 
     def _prepared(self, table: Array, name: str, first_row: int = 0) -> Floats:
         """A checked, row-major float64 copy, in the form that the metric measures."""

@@ -3,6 +3,7 @@
 This stays outside XLA, which fuses multiplications with additions and flushes tiny values to zero.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from knnscore_kernels.distinct import Distinct
 from knnscore_kernels.metrics import Metric
 
 _VALUES_AT_ONCE = 1 << 16
+_DISTANCES_AT_ONCE = 1 << 22
 _COPIES_AT_ONCE = 1 << 19
 
 
@@ -58,18 +60,21 @@ class Ranking:
         _sort(pairs)
         return self._first(pairs, k)
 
-    def among_all(self, queries: Floats, query: int, k: int) -> Answers:
-        """Answers one query that no filter could settle, by measuring every row."""
+    def among_all(self, queries: Floats, owners: Integers, k: int) -> Iterator[Answers]:
+        """Answers the queries numbered `owners`, which no filter settled, from every row."""
         values = self.distinct.values
-        blocks = [values[block] for block in row_blocks(values)]
-        repeated = np.tile(queries[query], (len(blocks[0]), 1))  # Faster than broadcasting.
-        distances = np.concatenate(
-            [self._metric.distances(block - repeated[: len(block)]) for block in blocks]
-        )
-        last = min(k, len(values)) - 1
-        near = np.flatnonzero(distances <= np.partition(distances, last)[last])
-        near = near[np.argsort(distances[near], kind="stable")[:k]]
-        return self._first(_Pairs(np.full_like(near, query), distances[near], near), k)
+        kept = min(k, len(values))
+        for span in spans(len(owners), _DISTANCES_AT_ONCE // len(values)):
+            group = owners[span]
+            distances = np.empty((len(group), len(values)))
+            for block in row_blocks(values):
+                by_column = np.asfortranarray(values[block])  # Gives NumPy long inner loops.
+                for to_all, query in zip(distances, queries[group], strict=True):
+                    to_all[block] = self._metric.distances(by_column - query)
+            for owner, to_all in zip(group, distances, strict=True):
+                near = np.flatnonzero(to_all <= np.partition(to_all, kept - 1)[kept - 1])
+                near = near[np.argsort(to_all[near], kind="stable")[:kept]]
+                yield self._first(_Pairs(np.full(kept, owner), to_all[near], near), k)
 
     def _first(self, pairs: _Pairs, k: int) -> Answers:
         """The first k rows of each query, from its sorted pairs with distinct rows."""
