@@ -16,6 +16,7 @@ from knnscore_kernels.contract import MetricName
 
 ROWS = 131_072
 _CLUSTERS = 48
+_VALUES_A_CALL = 6_000_000
 
 
 class Split(NamedTuple):
@@ -75,6 +76,8 @@ def _real(file: str, columns: slice, **options: Any) -> Split:
     reference, queries = _held_out(frame.iloc[:, columns].dropna().to_numpy(np.float64))
     low, spread = reference.min(axis=0), np.ptp(reference, axis=0)
     spread[spread == 0] = np.inf
+    # A search of a few milliseconds would mostly time the waking of threads.
+    queries = np.tile(queries, (-(-min(65_536, _VALUES_A_CALL // len(low)) // len(queries)), 1))
     return Split((reference - low) / spread, (queries - low) / spread)
 
 
