@@ -8,5 +8,5 @@ setup(
         "knnscore": "pipeline/knnscore",
         "knnscore_kernels": "kernels/knnscore_kernels",
     },
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed", "*.css", "*.html", "*.js"]},
 )

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tests.oracle import nearest
 
 from benchmarks.kernel.searchers import KNNSCORE, Searcher
 from benchmarks.kernel.workloads import Split
 from knnscore_kernels.arrays import Array
 from knnscore_kernels.contract import MetricName
+from tests.oracle import nearest
 
 _CHECKED_VALUES = 1 << 30  # Bounds the oracle's time on wide tables.
 _FIRST_BATCH = 16

@@ -9,20 +9,26 @@ EARLIER, RECENT = 40_000, 10_000
 
 
 def make_sales(count: int, seed: int = 7) -> pd.DataFrame:
-    """Prices follow floor area, age and nearness to the centre or the lake, with 6% noise."""
+    """Prices go by kind, floor area, age and nearness to the centre or the lake."""
     random = np.random.default_rng(seed)
     east, north = random.normal(0, 4, (2, count))
     floor_area = random.lognormal(4.7, 0.35, count)
     age = random.integers(0, 100, count)
+    kind = random.choice(["flat", "terrace", "detached"], count, p=[0.4, 0.4, 0.2])
+    district = (np.arctan2(north, east) / np.pi * 6 + 6).astype(int) + 1
     location = (
         1
         + 0.9 * np.exp(-np.hypot(east, north) / 3)
         + 0.6 * np.exp(-np.hypot(east - 5, north + 3) / 1.5)
     )
     price = 2_400 * floor_area * location * (1 - 0.002 * age) * random.lognormal(0, 0.06, count)
+    price *= np.where(kind == "detached", 1.2, 1)
     return pd.DataFrame(
         {
             "sale_id": [f"S{number:06}" for number in range(count)],
+            "sold": np.datetime64("2022-01-01") + np.arange(count) * 1826 // count,
+            "district": [f"D{number:02}" for number in district],
+            "kind": kind,
             "east_km": east.round(3),
             "north_km": north.round(3),
             "floor_area": floor_area.round(1),

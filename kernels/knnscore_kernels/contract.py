@@ -6,3 +6,6 @@ MetricName = Literal["l1", "l2", "cosine"]
 
 MAX_K: Final = 1024
 """The most neighbours that one search returns for a query."""
+
+MAX_CODE: Final = 1 << 20
+"""The largest code of a category. float32 still tells any two such codes well apart."""

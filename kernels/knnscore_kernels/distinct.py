@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from knnscore_kernels.arrays import Floats, Integers, row_blocks
+from knnscore_kernels.arrays import Array, Floats, Integers, row_blocks
 
 
 class Distinct:
     """The different rows of a reference, as `values` in order of first appearance.
 
-    `counts` says how often each appears, and is None when no row repeats.
+    `counts` says how often each appears, and is None when no row repeats. Rows of different
+    `ranks` are different rows.
     """
 
-    def __init__(self, reference: Floats) -> None:
+    def __init__(self, reference: Floats, ranks: Integers | None = None) -> None:
         self.values = reference
         self.counts: Integers | None = None
-        hashes = _hashes(reference)
+        hashes = _hashes(reference) + (0 if ranks is None else ranks)
         repeats = np.flatnonzero(np.diff(np.sort(hashes)) == 0) + 1
         if len(repeats) == 0:
             return
@@ -24,11 +25,17 @@ class Distinct:
         for block in row_blocks(reference[: len(repeats)]):
             later, earlier = self._rows[repeats[block]], self._rows[repeats[block] - 1]
             is_first[repeats[block]] = (reference[later] != reference[earlier]).any(axis=1)
+            if ranks is not None:
+                is_first[repeats[block]] |= ranks[later] != ranks[earlier]
         starts = np.flatnonzero(is_first)
         by_appearance = np.argsort(self._rows[starts])
         self._starts = starts[by_appearance]
         self.counts = np.diff(starts, append=len(reference))[by_appearance]
-        self.values = reference.take(self._rows[self._starts], axis=0)
+        self.values = self.firsts(reference)
+
+    def firsts(self, values: Array) -> Array:
+        """Of values for every reference row, those of each distinct row's first copy."""
+        return values if self.counts is None else values.take(self._rows[self._starts], axis=0)
 
     def copies(self, distinct: Integers, counts: Integers) -> Integers:
         """The reference rows of the earliest `counts` copies of each distinct row, in one run."""

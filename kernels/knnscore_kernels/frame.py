@@ -22,7 +22,14 @@ class Frame:
     `relative_error * D`, plus the absolute error that `place` gives for that query.
     """
 
-    def __init__(self, reference: Floats, norm: Norm, dtype: type[np.floating], turn: bool) -> None:
+    def __init__(
+        self,
+        reference: Floats,
+        norm: Norm,
+        dtype: type[np.floating],
+        turn: bool,
+        caps: Floats | None = None,
+    ) -> None:
         self.norm = norm
         self.dtype = dtype
         columns = reference.shape[1]
@@ -31,11 +38,16 @@ class Frame:
 
         # Leaves room above for the squares of far queries, and more below for those of small gaps.
         largest = max(reference.max(), -reference.min())
+        if caps is not None:
+            largest = max(largest, caps[~np.isinf(caps)].max())
         self.scale = 2.0 ** min(limits.maxexp // 4 - math.frexp(largest)[1], 500)
+        self.caps = None if caps is None else (caps * self.scale).astype(dtype)
+        # Equal codes are placed equally and others are capped, so categories add no absolute error.
+        self._measured = slice(None) if caps is None else np.isinf(caps)
         self._farthest = 2.0 ** (limits.maxexp // 2 - 2)
         typical = sample(reference, 1024) * self.scale
         self._centre = np.median(typical, axis=0)
-        self._axes = _principal_axes(typical - self._centre) if turn else None
+        self._axes = _principal_axes(typical - self._centre) if turn and caps is None else None
 
         self._placing_error = rounding + 2 * _ROUNDING_64
         skew = 0.0
@@ -63,7 +75,7 @@ class Frame:
             if self._axes is not None:
                 moved = _turned(moved, self._axes)
             points[block] = moved
-            lengths[block] = self.norm.of(moved)
+            lengths[block] = self.norm.of(moved[:, self._measured])
         errors = 2 * self._placing_error * lengths + self._underflow
         too_far = np.flatnonzero(~(lengths < self._farthest))
         points[too_far], errors[too_far] = 0, np.inf

@@ -49,9 +49,12 @@ class Metric:
     norm: Norm
     finish: Callable[[Floats], Floats]
     directions: bool = False
+    caps: Floats | None = None  # The largest gap that each column can have.
 
     def distances(self, gaps: Floats) -> Floats:
         """The distances that answers report, from [N, D] gaps, which it overwrites."""
+        if self.caps is not None:
+            np.clip(gaps, -self.caps, self.caps, out=gaps)
         terms = (np.abs if self.norm.power == 1 else np.square)(gaps, out=gaps)
         return self.finish(_sum_left_to_right(terms))
 

@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Floats, round_up
+from knnscore_kernels.arrays import Floats, Integers, round_up
 from knnscore_kernels.metrics import Norm
+from knnscore_kernels.restrictions import Restrictions
 from knnscore_kernels.shortlist import Candidates
 from knnscore_kernels.sift import TILE
 from knnscore_kernels.sweep import Sweep
@@ -23,17 +24,20 @@ class Filter(Protocol):
     def queries_at_once(self, places: int) -> int:
         """The most queries that one call of `shortlist` takes."""
 
-    def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
+    def shortlist(
+        self, queries: Floats, k: int, places: int, within: Integers | None
+    ) -> Candidates:
         """Candidates for those [Q, D] queries that have fewer than `places` rows in reach."""
 
 
 class Plan:
     """The filters over one reference of distinct rows. They differ in speed, never in answers."""
 
-    def __init__(self, reference: Floats, norm: Norm) -> None:
+    def __init__(self, reference: Floats, norm: Norm, restrictions: Restrictions) -> None:
         self._reference = reference
         self._norm = norm
-        self.first = choose_filter(reference, norm)
+        self._restrictions = restrictions
+        self.first = choose_filter(reference, norm, restrictions)
         self._precise: Tree | None = None
         self._lock = threading.Lock()
 
@@ -45,15 +49,19 @@ class Plan:
         yield self.first, roomy  # For many ties.
         if self._reference.shape[1] <= _RARELY_PRUNES:
             with self._lock:
-                self._precise = self._precise or Tree(self._reference, self._norm, np.float64)
+                self._precise = self._precise or Tree(
+                    self._reference, self._norm, np.float64, self._restrictions
+                )
             yield self._precise, roomy  # For gaps too fine for float32.
 
 
-def choose_filter(reference: Floats, norm: Norm) -> Filter:
+def choose_filter(reference: Floats, norm: Norm, restrictions: Restrictions) -> Filter:
     """The tree where its boxes prune enough to beat a sweep, and otherwise the sweep."""
     rows, columns = reference.shape
+    if restrictions.caps is not None:
+        return Tree(reference, norm, np.float32, restrictions)  # Sketches cannot cap a gap.
     if columns <= _RARELY_PRUNES:
-        tree = Tree(reference, norm, np.float32)
+        tree = Tree(reference, norm, np.float32, restrictions)
         if columns <= _ALWAYS_PRUNES or rows <= TILE:
             return tree
         # Rough nanoseconds for one query. Near the crossover, either choice does well.
@@ -63,4 +71,4 @@ def choose_filter(reference: Floats, norm: Norm) -> Filter:
             return tree
         del tree
     gpus = tf.config.list_logical_devices("GPU")
-    return Sweep(reference, norm, gpus[0].name if gpus else None)
+    return Sweep(reference, norm, gpus[0].name if gpus else None, restrictions.ranks)

@@ -45,8 +45,8 @@ class _Pairs(NamedTuple):
 class Ranking:
     """Picks the k nearest reference rows out of candidates, which are distinct rows."""
 
-    def __init__(self, reference: Floats, metric: Metric) -> None:
-        self.distinct = Distinct(reference)
+    def __init__(self, reference: Floats, metric: Metric, ranks: Integers | None = None) -> None:
+        self.distinct = Distinct(reference, ranks)
         self._metric = metric
 
     def among(self, queries: Floats, owners: Integers, candidates: Integers, k: int) -> Answers:

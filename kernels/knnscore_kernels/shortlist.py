@@ -46,6 +46,7 @@ class Request(NamedTuple):
     places: tf.Tensor  # In each shortlist: a multiple of 32, and more than k.
     stretch: tf.Tensor  # A row is in reach below root(k-th score) * stretch + margin.
     margins: tf.Tensor  # [batch]
+    within: tuple[tf.Tensor, ...]  # Nothing, or the [batch, 2] ranges of rank.
 
 
 class Progress(NamedTuple):
@@ -72,16 +73,20 @@ class Layout:
     def queries_at_once(self, places: int) -> int:
         return min(self.batch, self.capacity // (places + 1))
 
-    def request(self, frame: Frame, errors: Floats, k: int, places: int) -> Request:
+    def request(
+        self, frame: Frame, errors: Floats, k: int, places: int, within: Integers | None
+    ) -> Request:
         """Widens the k-th score by the error of its own row and that of a rival."""
         # A float64 score gives up its last bits to the position.
         lost = 2.0 ** (self.position_bits - 52) if self.dtype == tf.float64 else 0.0
+        ranges = () if within is None else (within.astype(np.int32),)
         return Request(
             size=as_tensor(np.array(len(errors), np.int32)),
             k=as_tensor(np.array(k, np.int32)),
             places=as_tensor(np.array(places, np.int32)),
             stretch=as_tensor(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
             margins=as_tensor(padded((3 * errors).astype(frame.dtype), self.batch)),
+            within=tuple(as_tensor(padded(each, self.batch)) for each in ranges),
         )
 
     def empty(self) -> tf.Tensor:
@@ -121,6 +126,14 @@ class Shortlist:
         self._start = query * (self._places + 1)
         self._stretch = request.stretch
         self._margin = read(request.margins, query)
+        self._within = request.within
+
+    def only_eligible(self, scores: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
+        """Puts out of reach the scores of rows, or boxes, with no rank in the query's range."""
+        low, high = (read(self._within[0], self.query, tf.constant(end)) for end in (0, 1))
+        return tf.where(
+            (highest >= low) & (lowest < high), scores, tf.constant(np.inf, scores.dtype)
+        )
 
     def open(self, keys: tf.Tensor) -> Progress:
         return self._progress(write(keys, self._start, tf.constant(0, tf.int64)))

@@ -25,6 +25,7 @@ class Side(NamedTuple):
     weights: tf.Tensor  # Queries: [batch]. Rows: [tiles, depth, lanes].
     offsets: tf.Tensor  # As the weights.
     errors: tf.Tensor  # Queries: [batch]. Rows: the largest in each of [tiles, lanes].
+    ranks: tuple[tf.Tensor, ...] = ()  # Rows: nothing, or their ranks, as the weights.
 
 
 def sift(
@@ -68,7 +69,11 @@ def sift(
             weights = read(queries.weights, query) * part(rows.weights, tile)
             offsets = read(queries.offsets, query) + part(rows.offsets, tile)
             compared = tf.cast(part(comparisons, query - first_query, index), tf.float32)
-            return layout.bits(offsets + weights * compared)
+            scores = offsets + weights * compared
+            if rows.ranks:
+                ranks = part(rows.ranks[0], tile)
+                scores = shortlist.only_eligible(scores, ranks, ranks)
+            return layout.bits(scores)
 
         def lower(band: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
             bits = sketch_bits(lambda tensor, *at: read(_in_bands(tensor), *at, band))

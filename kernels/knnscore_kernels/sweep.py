@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats, padded, round_up, row_blocks, sample
+from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up, row_blocks, sample
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
+from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.shortlist import Candidates, Layout, Packed, Request, pack
 from knnscore_kernels.sift import TILE, Side, sift
 from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, telling_columns
-from knnscore_kernels.xla import CPU, LANES, Compiled, bucket, as_tensor, grouping, read, repeat
+from knnscore_kernels.xla import CPU, LANES, Compiled, as_tensor, bucket, grouping, read, repeat
 
 Compare = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -30,7 +31,13 @@ _TILES_A_TRANSFER = 8
 class Sweep:
     """Shortlists rows slab by slab. Sketches are compared on `accelerator`, or else on the CPU."""
 
-    def __init__(self, reference: Floats, norm: Norm, accelerator: str | None = None) -> None:
+    def __init__(
+        self,
+        reference: Floats,
+        norm: Norm,
+        accelerator: str | None = None,
+        ranks: Ranks | None = None,
+    ) -> None:
         self._accelerator = accelerator
         self._device = accelerator or CPU
         self._frame = Frame(reference, norm, np.float32, turn=False)
@@ -61,17 +68,20 @@ class Sweep:
             as_tensor(tiled(sketched.weights)),
             as_tensor(tiled(sketched.offsets, np.inf)),
             as_tensor(tiled(sketched.errors).max(axis=1)),
+            (as_tensor(tiled(ranks.of_rows).astype(np.int32)),) if ranks else (),
         )
 
     def queries_at_once(self, places: int) -> int:
         return self._layout(self._batch).queries_at_once(places)
 
-    def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
+    def shortlist(
+        self, queries: Floats, k: int, places: int, within: Integers | None
+    ) -> Candidates:
         batch = _FEW if len(queries) <= _FEW else self._batch
         block = batch if self._accelerator else min(batch, _BLOCK)
         layout = self._layout(batch)
         points, errors = self._frame.place(queries)
-        request = layout.request(self._frame, errors, k, places)
+        request = layout.request(self._frame, errors, k, places, within)
         sketched = self._encode(points)
         codes = self._arranged(padded(sketched.codes, batch).reshape(batch // block, block, -1))
         terms = (sketched.weights * self._sketch.gain, sketched.offsets, sketched.errors)

@@ -3,10 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats, padded, round_up, sample
+from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up, sample
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.partition import kd_order
+from knnscore_kernels.restrictions import Restrictions
 from knnscore_kernels.shortlist import (
     Candidates,
     Layout,
@@ -19,8 +20,8 @@ from knnscore_kernels.shortlist import (
 from knnscore_kernels.xla import (
     LANES,
     Compiled,
-    bucket,
     as_tensor,
+    bucket,
     grouping,
     read,
     repeat,
@@ -37,31 +38,42 @@ _USUAL_K = 5
 class Tree:
     """Shortlists rows by visiting only the leaves whose box is within a query's reach."""
 
-    def __init__(self, reference: Floats, norm: Norm, dtype: type[np.floating]) -> None:
+    def __init__(
+        self, reference: Floats, norm: Norm, dtype: type[np.floating], restrictions: Restrictions
+    ) -> None:
         turn = norm.power == 2 and dtype == np.float32
-        self._frame = Frame(reference, norm, dtype, turn)
+        self._frame = Frame(reference, norm, dtype, turn, restrictions.caps)
         points, _ = self._frame.place(reference)
-        self._order = kd_order(points, LANES)
+        ranks, caps = restrictions.ranks, self._frame.caps
+        self._order = kd_order(ranks.guide(points) if ranks else points, LANES)
         count, columns = points.shape
         # Small references cost little to pad, and then share one compiled search.
         self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
         self._levels = tuple(
             map(as_tensor, _levels(self._grouped(points.take(self._order, axis=0), count)))
         )
+        self._caps = (
+            () if caps is None else (as_tensor(self._grouped(caps[None], 1)[0, ..., None]),)
+        )
+        self._ranks = _rank_levels(ranks.of_rows[self._order]) if ranks else ()
         self._spills_cache = points.nbytes > _CACHED_BYTES
 
     def queries_at_once(self, places: int) -> int:
         return self._layout(self._spills_cache).queries_at_once(places)
 
-    def shortlist(self, queries: Floats, k: int, places: int) -> Candidates:
+    def shortlist(
+        self, queries: Floats, k: int, places: int, within: Integers | None
+    ) -> Candidates:
         few = len(queries) <= self._layout(by_home=False).queries_at_once(places) // 4
         by_home = self._spills_cache and not few
         layout = self._layout(by_home)
         points, errors = self._frame.place(queries)
         packed: Packed = _search(
             as_tensor(self._grouped(points, layout.batch)),
-            layout.request(self._frame, errors, k, places),
+            layout.request(self._frame, errors, k, places, within),
             self._levels,
+            self._caps,
+            self._ranks,
             layout=layout,
             by_home=by_home,
         )
@@ -110,6 +122,13 @@ def _levels(points: Array) -> list[Array]:
     return levels
 
 
+def _rank_levels(ranks: Integers) -> tuple[tf.Tensor, ...]:
+    """The lowest and highest rank in each box, [nodes, 2, 32], then each row's, [leaves, 1, 32]."""
+    levels = _levels(ranks.astype(np.float64)[:, None, None])
+    whole = (np.clip(level, -1, 2**31 - 1).astype(np.int32) for level in levels)
+    return tuple(as_tensor(level.reshape(len(level), -1, LANES)) for level in whole)
+
+
 def _in_lanes(points: Array, fill: float) -> Array:
     """[N, ...] points as [N / 32, ..., 32]. An infinite `fill` keeps spare lanes out of reach."""
     points = padded(points, round_up(len(points), LANES), fill=fill)
@@ -121,6 +140,8 @@ def _search(
     queries: tf.Tensor,
     request: Request,
     levels: tuple[tf.Tensor, ...],
+    caps: tuple[tf.Tensor, ...],
+    ranks: tuple[tf.Tensor, ...],
     *,
     layout: Layout,
     by_home: bool,
@@ -128,21 +149,29 @@ def _search(
     """Fills a shortlist for each of [batch, groups, size] queries.
 
     A box is never farther than the rows inside it, so one out of reach holds no neighbour.
+    `caps` and `ranks` are empty unless the reference has categories or ranks.
     """
 
     leaf_depth = len(levels) - 1
 
-    def scores(query: tf.Tensor, depth: int, node: tf.Tensor) -> tf.Tensor:
+    def scores(shortlist: Shortlist, depth: int, node: tf.Tensor) -> tf.Tensor:
         """From a query to each of a node's 32 boxes, or of a leaf's 32 rows."""
 
         def terms(group: tf.Tensor) -> tf.Tensor:
-            point = read(queries, query, group)[:, None]
+            point = read(queries, shortlist.query, group)[:, None]
             nearest = read(levels[depth], node, group)
             if depth < leaf_depth:
                 nearest = tf.minimum(tf.maximum(point, nearest[0]), nearest[1])
-            return layout.norm.term(nearest - point)
+            gaps = nearest - point
+            if caps:
+                gaps = tf.minimum(abs(gaps), read(caps[0], group))
+            return layout.norm.term(gaps)
 
-        return sum_groups(queries.shape[1], terms, layout.dtype)
+        sums = sum_groups(queries.shape[1], terms, layout.dtype)
+        if ranks:
+            held = read(ranks[depth], node)
+            return shortlist.only_eligible(sums, held[0], held[-1])
+        return sums
 
     def visit(shortlist: Shortlist, progress: Progress, depth: int, node: tf.Tensor) -> Progress:
         def enter(progress: Progress, bits: tf.Tensor, lane: tf.Tensor) -> Progress:
@@ -151,14 +180,13 @@ def _search(
                 return shortlist.add(progress, bits, child)
             return visit(shortlist, progress, depth + 1, child)
 
-        return shortlist.nearest_first(progress, scores(shortlist.query, depth, node), enter)
+        return shortlist.nearest_first(progress, scores(shortlist, depth, node), enter)
 
     def note_home(query: tf.Tensor, homes: tf.Tensor) -> tf.Tensor:
-        node = tf.constant(0)
+        shortlist, node = Shortlist(layout, request, query), tf.constant(0)
         for depth in range(leaf_depth - 1):
-            node = node * LANES + layout.lane(
-                tf.reduce_min(layout.ranks(scores(query, depth, node)))
-            )
+            nearest = tf.reduce_min(layout.ranks(scores(shortlist, depth, node)))
+            node = node * LANES + layout.lane(nearest)
         return write(
             homes, query, tf.cast(node, tf.int64) * layout.batch + tf.cast(query, tf.int64)
         )

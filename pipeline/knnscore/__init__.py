@@ -3,26 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from knnscore.errors import DataError, JobError, KnnscoreError
+from knnscore.errors import DataError, GateError, JobError, KnnscoreError
 from knnscore.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from knnscore.model import Model, Result
-    from knnscore.runner import Outcome, run
+    from knnscore.runner import Outcome, evaluate, run, tune
 
 __all__ = [
     "DataError",
+    "GateError",
     "JobError",
     "KnnscoreError",
     "Model",
     "Outcome",
     "Result",
     "__version__",
+    "evaluate",
     "run",
+    "tune",
 ]
 
 # Loaded on first use, so that `knnscore --help` does not wait for Arrow, Beam or TensorFlow.
-_HOMES = {"Model": "model", "Result": "model", "Outcome": "runner", "run": "runner"}
+_HOMES = dict.fromkeys(("Model", "Result"), "model") | dict.fromkeys(
+    ("Outcome", "evaluate", "run", "tune"), "runner"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -45,9 +45,12 @@ def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
     from knnscore.job.loading import load_job
     from knnscore.transforms.engine import Engine
 
-    job, beam_keys = load_job(invocation.job_file, invocation.options)
+    job, beam_keys = load_job(
+        invocation.job_file,
+        invocation.options | {"command": invocation.command.replace("check", "run")},
+    )
     terminal.as_json = job.log_format == "json"
-    command = {"run": run, "check": check}[invocation.command]
+    command = check if invocation.command == "check" else run
     command(job, Engine(job, beam_keys, invocation.beam_flags), terminal)
 
 

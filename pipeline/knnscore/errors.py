@@ -26,6 +26,12 @@ class DataError(KnnscoreError):
     exit_code = 3
 
 
+class GateError(KnnscoreError):
+    """The run was whole, but its metrics failed a quality gate."""
+
+    exit_code = 4
+
+
 class ReferenceRejected(DataError):
     """Too much of the reference was set aside. `rejected` lists those rows with their reasons."""
 
@@ -54,6 +60,14 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 row`, `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float) -> str:
+    """A measurement, to about as many digits as are worth reading."""
+    size = abs(value)
+    if 1e3 <= size < 1e15:
+        return f"{value:,.0f}" if size >= 1e4 else f"{value:,.1f}"
+    return f"{value:.4g}"
 
 
 def nearest_name(name: str, candidates: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """All that can be found out, and refused, before launch: from listings, headers and a sample."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,12 +9,17 @@ import pyarrow as pa
 
 from knnscore import limits, storage
 from knnscore.errors import DataError, JobError, KnnscoreError
-from knnscore.job import Job
+from knnscore.job.options import FileSettings, Job, Settings
+from knnscore.metrics.gates import Gate
+from knnscore.metrics.regression import Coverage
 from knnscore.metrics.rejects import Rejects
-from knnscore.model.columns import assign_roles, carried_columns, read_columns
-from knnscore.model.queries import prepare
-from knnscore.model.reference import Fit, fit_reference
+from knnscore.metrics.totals import Totals
+from knnscore.model.queries import Queries, carried_columns
+from knnscore.model.reference import Fit, Reference, fit_reference
+from knnscore.model.roles import assign_roles, read_columns
 from knnscore.model.scorer import check_output_names
+from knnscore.model.summary import query_metrics
+from knnscore.model.tuning import searches
 from knnscore.publish.folder import is_output
 from knnscore.publish.manifest import Inputs
 from knnscore.readers.files import InputFile
@@ -37,6 +43,18 @@ class Plan:
     sampled: Fit
 
     @property
+    def expected_rows(self) -> int:
+        """About how many rows will be scored."""
+        rounds = (
+            len(searches(self.job, self.sampled.survey)) / (self.job.folds or 1)
+            if self.job.command == "tune"
+            else 1
+        )
+        return round(
+            sum(file.estimated_rows for file in self.queries) * (self.job.holdout or 1) * rounds
+        )
+
+    @property
     def blank_files(self) -> list[str]:
         """The input files that hold nothing, not even a header."""
         read = {file.name for file in (*self.reference, *self.queries)}
@@ -48,10 +66,9 @@ def find_inputs(job: Job) -> Inputs:
     """Lists the job's files as they are now, leaving out what knnscore itself has written."""
     output = storage.real_path(job.output)
 
-    inputs = Inputs(
-        list_files(job.reference, required=True, is_output=is_output),
-        list_files(job.queries, required=not job.allow_empty, is_output=is_output),
-    )
+    reference = list_files(job.reference, required=True, is_output=is_output)
+    queries = list_files(job.queries, required=not job.allow_empty, is_output=is_output)
+    inputs = Inputs(reference, queries)
     for stamp in (*inputs.reference, *inputs.queries):
         if storage.real_path(stamp.path).startswith(output.rstrip("/") + "/"):
             raise JobError(
@@ -63,21 +80,25 @@ def find_inputs(job: Job) -> Inputs:
 
 def make_plan(job: Job, inputs: Inputs, *, runs_here: bool) -> Plan:
     """Raises JobError or DataError for any fault that headers and a sample can show."""
-    ids = (job.id,) if job.id else ()
-    numeric = (*job.features, job.target) if job.features else None
-    required = numeric or (job.target,)
-    reference = _open(job, inputs.reference, required, ids, numeric, omittable=None)
-    if not reference:
-        raise DataError(f"The reference has no rows: {inputs.reference[0].path}")
+    reference = open_reference(inputs.reference, job)
     roles = assign_roles(reference, job)
     if runs_here:
         known_rows = sum(file.estimated_rows for file in reference if file.is_counted)
         limits.check_reference_fits(known_rows, len(roles.features), limits.memory_limit())
-    required, numeric = (*roles.features, *roles.copied), (*roles.features, job.target)
+    required = tuple(name for name in roles.of_queries if name != job.target)
+    numeric = (*roles.features, job.target)
     queries = _open(job, inputs.queries, required, (job.target,), numeric, omittable=job.target)
-    sampled = _fit_sample(reference, roles, job)
-    carried = carried_columns(queries, roles, sampled.task)
+    if job.command != "run":
+        queries = reference
+    sampled = fit_sample(reference, roles, job).fit
+    carried = carried_columns(queries, sampled)
     check_output_names(sampled, job, carried)
+    if job.require:
+        blank = query_metrics(sampled, Totals(coverage=Coverage(width=job.interval)))
+        for text in job.require:
+            Gate.parse(text).check_known(
+                blank | ({} if job.command == "run" else {"duplicate_share": None})
+            )
     if not job.allow_empty and not any(file.estimated_rows for file in queries):
         raise no_query_rows(job)
     return Plan(job, inputs, reference, queries, carried, sampled)
@@ -95,14 +116,14 @@ def sample_queries(plan: Plan) -> tuple[int, Rejects]:
     roles = plan.sampled.roles
     read, rejects = 0, Rejects()
     for source in _starts(plan.queries):
-        for rows in read_columns(source, roles, roles.all):
+        for rows in read_columns(source, roles, roles.of_queries):
             read += len(rows)
-            rejects += Rejects.of(prepare(rows, plan.sampled, plan.job, plan.carried).rejected)
+            rejects += Rejects.of(Queries(rows, plan.sampled, plan.job, plan.carried).rejected())
     return read, rejects
 
 
 def _open(
-    job: Job,
+    job: FileSettings,
     stamps: Sequence[storage.FileStamp],
     required: tuple[str, ...],
     optional: tuple[str, ...],
@@ -124,13 +145,25 @@ def _open(
     return tuple(file for file in files if not file.is_blank)
 
 
-def _fit_sample(reference: Sequence[InputFile], roles: Roles, job: Job) -> Fit:
-    try:
-        return fit_reference(_starts(reference), roles, job)[0].fit
-    except KnnscoreError:
-        # Columns are judged by the whole reference, so a doubtful sample cannot refuse it.
-        pass
-    return fit_reference(reference, roles, job)[0].fit
+def open_reference(
+    stamps: Sequence[storage.FileStamp], settings: FileSettings
+) -> tuple[InputFile, ...]:
+    required = (*(settings.features or ()), *settings.reference_columns)
+    ids = (settings.id,) if settings.id else ()
+    files = _open(
+        settings, stamps, required, ids, required if settings.features else None, omittable=None
+    )
+    if not files:
+        raise DataError(f"The reference has no rows: {stamps[0].path}")
+    return files
+
+
+def fit_sample(reference: Sequence[Source], roles: Roles, settings: Settings) -> Reference:
+    """Fits on the start of the reference. Raises only what fitting all of it would."""
+    # Columns are judged by the whole reference, so a doubtful sample cannot refuse it.
+    with suppress(KnnscoreError):
+        return fit_reference(_starts(reference), roles, settings)[0]
+    return fit_reference(reference, roles, settings)[0]
 
 
 class _Start(Source):

@@ -43,9 +43,23 @@ class Outcome:
 def run(job_file: str | os.PathLike[str] | None = None, /, **options: Any) -> Outcome:
     """Runs a job to its end. Keywords are job-file keys, or Beam's options, and override the file.
 
-    Raises JobError for an invalid job, DataError for unusable input, and KnnscoreError for any
-    other expected failure.
+    Raises JobError for an invalid job, DataError for unusable input, GateError for a failed gate,
+    and KnnscoreError for any other expected failure.
     """
+    return _from_python(job_file, options | {"command": options.get("command", "run")})
+
+
+def evaluate(job_file: str | os.PathLike[str] | None = None, /, **options: Any) -> Outcome:
+    """As `run`, but scores the reference's own rows, each without the help of itself."""
+    return _from_python(job_file, options | {"command": "evaluate"})
+
+
+def tune(job_file: str | os.PathLike[str] | None = None, /, **options: Any) -> Outcome:
+    """As `evaluate`, but ranks many settings, and writes the best as `best.toml`."""
+    return _from_python(job_file, options | {"command": "tune"})
+
+
+def _from_python(job_file: str | os.PathLike[str] | None, options: dict[str, Any]) -> Outcome:
     job, beam_keys = load_job(None if job_file is None else os.fspath(job_file), options)
     return execute(job, Engine(job, beam_keys, ()))
 
@@ -103,23 +117,25 @@ def _order(plan: Plan, identity: str, engine: Engine) -> Order:
 
 
 def _launch(plan: Plan, order: Order, engine: Engine, watch: Watcher) -> Outcome:
-    from knnscore.transforms.graph import ScoreFiles
+    from knnscore.transforms.graph import RunJob
     from knnscore.transforms.launch import launch
 
     if plan.blank_files:
         _log.warning("Passing over empty files: %s", listed(plan.blank_files, 3))
     _log.info(
         "Scoring %s against %s with %s, on %s",
-        counted(len(plan.queries), "query file"),
+        counted(len(plan.queries), "query file")
+        if plan.job.command == "run"
+        else f"its own rows ({plan.job.evaluation})",
         counted(len(plan.reference), "reference file"),
         counted(len(order.roles.features), "feature"),
         engine.name,
     )
-    folder, transform = order.folder, ScoreFiles(plan, order)
+    folder, transform = order.folder, RunJob(plan, order)
     if not engine.waits:
         return Outcome(folder.path, None, job_id=launch(engine, transform))
     try:
-        with watch(sum(file.estimated_rows for file in plan.queries), order.stage):
+        with watch(plan.expected_rows, order.stage):
             job_id = launch(engine, transform)
     except KnnscoreError as error:
         raise recorded_failure(folder) or error from error.__cause__

@@ -8,12 +8,12 @@ from knnscore_kernels.xla import CPU
 from oracle import nearest
 
 FILTERS = {
-    "tree": lambda rows, norm: Tree(rows, norm, np.float32),
-    "float64 tree": lambda rows, norm: Tree(rows, norm, np.float64),
-    "sweep": Sweep,
-    "sweep without int8": Sweep,
+    "tree": lambda rows, norm, limits: Tree(rows, norm, np.float32, limits),
+    "float64 tree": lambda rows, norm, limits: Tree(rows, norm, np.float64, limits),
+    "sweep": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
+    "sweep without int8": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
     # The CPU stands in for the accelerator: the same calls, on one device.
-    "sweep across devices": lambda rows, norm: Sweep(rows, norm, accelerator=CPU),
+    "sweep across devices": lambda rows, norm, limits: Sweep(rows, norm, CPU, limits.ranks),
 }
 
 

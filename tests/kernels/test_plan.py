@@ -3,6 +3,7 @@ import pytest
 
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.plan import choose_filter
+from knnscore_kernels.restrictions import Restrictions
 from knnscore_kernels.sweep import Sweep
 from knnscore_kernels.tree import Tree
 
@@ -11,5 +12,7 @@ from knnscore_kernels.tree import Tree
 def test_the_same_shape_gets_a_tree_only_where_boxes_prune(power):
     random = np.random.default_rng(0)
     on_a_plane = random.normal(size=(20_000, 2)) @ random.normal(size=(2, 40))
-    assert isinstance(choose_filter(on_a_plane, Norm(power)), Tree)
-    assert isinstance(choose_filter(random.normal(size=(20_000, 40)), Norm(power)), Sweep)
+    assert isinstance(choose_filter(on_a_plane, Norm(power), Restrictions()), Tree)
+    assert isinstance(
+        choose_filter(random.normal(size=(20_000, 40)), Norm(power), Restrictions()), Sweep
+    )

@@ -67,12 +67,7 @@ def test_default_feature_that_looks_like_an_identifier_asks(work, name):
     assert work.run(f"--id {name} --overwrite").manifest["job"]["features"] == ["x"]
 
 
-def test_text_feature_is_refused_by_name(work):
-    run = work.score("x,town,y\n1,Ayr,a\n2,Ely,b\n", "x,town\n1,Ayr\n", "")
-    run.assert_failed(2, '"town"', '"Ayr"', "--features")
-
-
-@pytest.mark.parametrize("value", [[1.0], {"a": 1}, b"\x00", dt.time(1)])
+@pytest.mark.parametrize("value", [["a"], {"a": 1}, b"\x00", dt.time(1)])
 def test_type_that_cannot_be_a_feature_is_named(work, value):
     work.write("ref.parquet", {"odd": [value], "y": ["a"]})
     work.write("q.csv", "odd\n1\n")

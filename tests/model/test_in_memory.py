@@ -131,7 +131,7 @@ def test_fit_lists_the_reference_rows_that_it_left_out():
 
 
 def test_misspelt_keyword_suggests_the_right_one():
-    with pytest.raises(knnscore.JobError, match='"neighbours". Did you mean "neighbors"'):
+    with pytest.raises(knnscore.JobError, match=r'"neighbours"\. Did you mean "neighbors"'):
         knnscore.Model.fit(houses(9, 0), target="price", neighbours=True)
 
 

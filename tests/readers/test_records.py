@@ -22,7 +22,7 @@ def read_all(file, split_size):
     """Each record's number and fields, through spans of the given size."""
     columns = {name: name for name in file.schema.names}
     return [
-        (rows.first_row + index, list(record.values()))
+        (rows.numbers[index], list(record.values()))
         for span in file.cut(split_size)
         for rows in file.read(columns, span)
         for index, record in enumerate(rows.table.to_pylist())

@@ -38,10 +38,10 @@ def test_prism_runner_gives_the_local_results(work, target):
 def test_worker_process_indexes_once_and_reads_from_s3(work, s3):
     sales = Sales(s3)
     with cluster(work.folder) as flags:
-        run = work.cli(f"run {sales.flags} {flags}")
+        run = work.cli(f"run {sales.flags} {flags} --verbose")
     assert run.status == 0, run.stderr
     sales.assert_published()
-    assert (work.folder / "prism.log").read_text().count("Indexing 3,000 reference rows") == 1
+    assert run.stderr.count("Indexing 3,000 reference rows") == 1
 
 
 def test_workers_failure_reaches_the_driver_with_its_exit_status(work):

@@ -115,7 +115,7 @@ def test_finished_parts_are_not_scored_again(work, monkeypatch):
         if calls == 3:
             raise OSError("gone")
 
-    scored = count_calls(monkeypatch, scorer, "prepare", fail_third)
+    scored = count_calls(monkeypatch, scorer, "Queries", fail_third)
     work.run(OLD).assert_failed(1)
     run = work.run(OLD)
     assert (run.predictions, run.manifest["parts_resumed"], len(scored)) == ([0.5, 1.5], 2, 4)
@@ -162,7 +162,7 @@ def test_input_that_changes_fails_the_run(work, monkeypatch, changed, moment):
         if calls == moment:
             work.write(changed, "x,y\n5,0.5\n6,0.5\n7,0.5\n")
 
-    count_calls(monkeypatch, scorer, "prepare", change)
+    count_calls(monkeypatch, scorer, "Queries", change)
     work.run(f"{OLD} --queries q").assert_failed(3, "changed during the run", changed)
 
 

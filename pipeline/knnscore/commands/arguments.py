@@ -8,19 +8,21 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from knnscore.errors import JobError
-from knnscore.job.options import Job, Shown, flag
+from knnscore.job.options import Job, flag, shown
 from knnscore.version import VERSION
 
 _COMMANDS = {
     "run": "Score query files against a reference, and publish predictions and metrics.",
     "check": "Validate a job, its files' headers and a sample of their rows. Writes nothing.",
+    "evaluate": "Score a labelled table against itself, to see how good a job is.",
+    "tune": "Rank k, weights, metric and scaling on a labelled table; write the best as a job file.",
 }
 _PATHS = ("reference", "queries", "output")
-_REPEATABLE = ("reference", "queries")
+_REPEATABLE = ("reference", "queries", "require")
 _EPILOG = (
     "Each option is also a key of the job file (--max-rejected is max_rejected), and a flag "
     "overrides the file. Beam's own flags, such as --runner, pass through. Exit status: 0 done, "
-    "2 invalid job, 3 unusable data, 1 anything else."
+    "2 invalid job, 3 unusable data, 4 failed gate, 1 anything else."
 )
 
 
@@ -58,7 +60,7 @@ def parse(arguments: Sequence[str]) -> Invocation:
             epilog=_EPILOG,
             allow_abbrev=False,
         )
-        _declare_options(command)
+        _declare_options(command, name)
     parsed, others = parser.parse_known_args(arguments or ["--help"])
     options = vars(parsed)
     job_file, beam_flags = _take_job_file(others, first="".join(arguments[1:2]))
@@ -78,21 +80,19 @@ def shown_value(field: FieldInfo) -> str:
         if get_origin(kind) is Literal
         for choice in get_args(kind)
     ]
-    return _shown(field).value or ("{" + ",".join(choices) + "}" if choices else "")
+    return shown(field).value or ("{" + ",".join(choices) + "}" if choices else "")
 
 
 def shown_default(field: FieldInfo) -> str | None:
     """The default in words, if there is one to tell."""
     has_plain_default = not field.is_required() and field.default and field.default is not True
-    return _shown(field).default or (str(field.default) if has_plain_default else None)
+    return shown(field).default or (str(field.default) if has_plain_default else None)
 
 
-def _shown(field: FieldInfo) -> Shown:
-    return next((item for item in field.metadata if isinstance(item, Shown)), Shown())
-
-
-def _declare_options(parser: argparse.ArgumentParser) -> None:
+def _declare_options(parser: argparse.ArgumentParser, command: str) -> None:
     for key, field in declared_options():
+        if command not in shown(field).commands:
+            continue
         default = shown_default(field)
         text = f"{field.description}{f' Default: {default}.' if default else ''}".replace("%", "%%")
         if field.annotation is bool:

@@ -1,10 +1,11 @@
 """`knnscore check`: everything that a run does before launch, and a look at some query rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from knnscore.commands.run import reasons
+from knnscore.commands.summary import reasons
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import DataError, counted, listed
+from knnscore.features.columns import Column
 from knnscore.job import Job
 from knnscore.plan import find_inputs, make_plan, sample_queries
 from knnscore.publish.failure import explaining_system_errors
@@ -12,6 +13,14 @@ from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import fingerprint
 from knnscore.readers.files import InputFile
 from knnscore.transforms.engine import Engine
+
+_KINDS = {
+    "number": "Numbers",
+    "category": "Categories",
+    "boolean": "Booleans",
+    "time": "Dates",
+    "vector": "Vectors",
+}
 
 
 def check(job: Job, engine: Engine, terminal: Terminal) -> None:
@@ -29,18 +38,24 @@ def check(job: Job, engine: Engine, terminal: Terminal) -> None:
     fit = plan.sampled
     features = fit.roles.features
     facts = [
-        ("Task", f"{fit.task} of {listed([job.target])}"),
-        ("Features", listed(features)),
-        ("Search", f"k={job.k}, {job.metric}, {job.weights} weights, scaling {job.scaling}"),
-        ("Reference", _extent(plan.reference, fit.rows + fit.rejects.count, fit.rejects.count)),
+        ("Task", f"{fit.survey.task} of {listed([job.target])}"),
+        *_features(fit.survey.features),
+        ("Search", f"k={job.k}, {job.metric}, {job.weights} weights"),
+        ("Reference", _extent(plan.reference, fit.read, fit.rejects.count)),
         *reasons(fit.rejects.by_reason()),
         ("Queries", _extent(plan.queries, read, rejects.count)),
         *reasons(rejects.by_reason()),
         *([("Empty files", listed(plan.blank_files, 3))] if plan.blank_files else []),
         ("Output", job.output + " (this run is already done)" * done),
     ]
-    fields = {"event": "valid", "task": fit.task, "features": features, "already_done": done}
+    fields = {"event": "valid", "task": fit.survey.task, "features": features, "already_done": done}
     terminal.result("The job is valid", facts, fields)
+
+
+def _features(columns: Sequence[Column]) -> Iterator[tuple[str, str]]:
+    for kind, label in _KINDS.items():
+        if names := [column.name for column in columns if column.kind == kind]:
+            yield label, listed(names)
 
 
 def _extent(files: Sequence[InputFile], sampled: int, bad: int) -> str:

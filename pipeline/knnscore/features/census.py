@@ -1,14 +1,22 @@
-"""Judges what a reference column is from all of its values: numbers, text or an identifier."""
+"""Judges what a reference column is from all of its values."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from knnscore.errors import JobError, quoted
 from knnscore.schema import Rows, Task
-from knnscore.values.numbers import Numbers
+from knnscore.values.numbers import read_numbers
+from knnscore.values.times import LOOKS_LIKE_DATE, DateOrder, date_orders, is_time
+from knnscore.values.types import as_text, decoded, is_number, is_text, is_vector
+
+Kind = Literal["number", "boolean", "time", "category", "vector"]
 
 _IDENTIFIER_ROWS = 100
 _IDENTIFIER_DISTINCT = 0.99
@@ -19,86 +27,129 @@ _AMOUNT_WITH_UNIT = re.compile(
 
 @dataclass
 class Census:
-    """A running count of one column's values. Missing ones count as nothing."""
+    """A running count of one column's values by kind. Missing ones count as nothing."""
 
     name: str
-    numbers: int = 0
-    texts: int = 0
+    kinds: Counter[Kind] = field(default_factory=Counter)
+    lengths: Counter[int] = field(default_factory=Counter)
+    orders: set[DateOrder] = field(default_factory=set)
     fractional: bool = False
+    # A text file cannot say that its digits are codes, but a table's column type can.
+    declared_text: bool = True
+    has_markers: bool = False
     first_text: str = ""
     first_text_place: str = ""
 
-    def count(self, rows: Rows, column: Numbers) -> None:
-        values, text = column.values, column.text
-        if rows.faults:
-            values, text = values.copy(), text.copy()
-            values[list(rows.faults)], text[list(rows.faults)] = np.nan, False
-        self.numbers += len(values) - int(np.isnan(values).sum())
-        self.texts += int(text.sum())
-        self.fractional = self.fractional or bool((np.floor(values) < values).any())
-        if self.texts and not self.first_text:
-            index = int(text.argmax())
-            self.first_text = rows.table[self.name][index].as_py()
-            self.first_text_place = rows.place(index)
+    def count(self, rows: Rows) -> None:
+        column = rows.table[self.name]
+        kind, filled = decoded(column.type), len(column) - column.null_count
+        self.declared_text &= rows.records is None and is_text(kind)
+        if is_number(kind) or is_text(kind):
+            self._count_values(rows)
+        elif is_vector(kind):
+            self.kinds["vector"] += filled
+            lengths = pc.list_value_length(column).drop_null().value_counts().to_pylist()
+            self.lengths.update({item["values"]: item["counts"] for item in lengths})
+        else:
+            self.kinds[
+                "boolean" if pa.types.is_boolean(kind) else "time" if is_time(kind) else "category"
+            ] += filled
+
+    def _count_values(self, rows: Rows) -> None:
+        column, numbers = rows.table[self.name], read_numbers(rows, self.name)
+        whole = np.ones(len(rows), dtype=bool)
+        whole[list(rows.faults)] = False
+        gaps, is_text = np.isnan(numbers.values), numbers.text & whole
+        self.kinds["number"] += int((whole & ~gaps).sum())
+        self.fractional = self.fractional or bool((np.floor(numbers.values) < numbers.values).any())
+        if gaps.any() and not is_number(decoded(column.type)):
+            markers = as_text(column.filter(gaps & ~numbers.text))
+            self.has_markers |= bool(pc.any(pc.match_substring_regex(markers, r"\S")).as_py())
+        if not is_text.any():
+            return
+        texts, counts = (
+            pc.utf8_trim_whitespace(as_text(column.filter(is_text))).value_counts().flatten()
+        )
+        truths = np.asarray(pc.match_substring_regex(texts, "(?i)^(?:true|false)$"))
+        dates = np.asarray(pc.match_substring_regex(texts, LOOKS_LIKE_DATE))
+        chosen: dict[Kind, NDArray[np.bool_]] = {
+            "boolean": truths,
+            "time": dates,
+            "category": ~(truths | dates),
+        }
+        self.kinds.update(
+            {kind: int(counts.to_numpy()[mask].sum()) for kind, mask in chosen.items()}
+        )
+        self.orders |= date_orders(texts.filter(dates))
+        if not self.first_text:
+            self.first_text, self.first_text_place = (
+                texts[0].as_py(),
+                rows.place(int(is_text.argmax())),
+            )
 
     @property
-    def example(self) -> str:
+    def commonest(self) -> Kind | None:
+        """The kind of more than half of the values, if there is one."""
+        return next((kind for kind, n in self.kinds.items() if 2 * n > self.kinds.total()), None)
+
+    @property
+    def _holds_codes(self) -> bool:
+        return self.declared_text and not (self.fractional or self.has_markers or self.first_text)
+
+    @property
+    def _example(self) -> str:
         return f"{quoted(self.first_text)} ({self.first_text_place})"
 
-    @property
-    def mostly_numbers(self) -> bool:
-        return self.numbers > self.texts
+    def _doubt(self) -> str | None:
+        """What keeps the values from being plainly numbers, or plainly something else."""
+        numbers = self.kinds["number"]
+        if numbers and self.commonest != "number":
+            return (
+                f"holds numbers in {numbers:,} of the reference's rows and other values in "
+                f"{self.kinds.total() - numbers:,}"
+                + f", such as {self._example}"
+                * bool(self.first_text)
+            )
+        if not numbers and _AMOUNT_WITH_UNIT.fullmatch(self.first_text):
+            return f"holds amounts that are not plain numbers, such as {self._example}"
+        return None
 
-    def _mixture(self) -> str:
-        return (
-            f"holds numbers in {self.numbers:,} of the reference's rows and other text in "
-            f"{self.texts:,}, such as {self.example}"
-        )
-
-    def check_numeric(self) -> None:
-        """Refuses a feature that is not mostly numbers."""
-        if self.mostly_numbers:
-            return
-        if not self.texts:
-            problem = "has no value in the reference"
-        elif self.numbers:
-            problem = self._mixture()
-        else:
-            problem = f"holds text, such as {self.example}"
-        raise JobError(
-            f"The feature {quoted(self.name)} {problem}.\n"
-            "Features must be numbers. List the ones to use with --features, or name this "
-            "column with --id if it identifies the rows."
-        )
-
-    def check_not_identifier(self, values: NDArray[np.float64]) -> None:
-        """Refuses a default feature whose values are whole numbers that hardly ever repeat."""
-        if self.fractional or len(values) < _IDENTIFIER_ROWS:
-            return
-        repeats_allowed = len(values) - _IDENTIFIER_DISTINCT * len(values)
-        # Most columns use up their allowance within the first rows, which spares a full sort.
-        for part in (values[: len(values) // 20], values):
-            if len(part) - len(np.unique(part)) > repeats_allowed:
-                return
-        raise identifier_error(self.name, "it holds whole numbers that almost never repeat")
+    def feature_kind(self) -> Kind:
+        if doubt := self._doubt():
+            raise JobError(
+                f"The feature {quoted(self.name)} {doubt}.\nCorrect it, name it in --categorical "
+                "if its values are categories, or leave it out of --features."
+            )
+        if not self.kinds.total() and not self.has_markers:
+            raise JobError(
+                f"The feature {quoted(self.name)} has no value in the reference.\n"
+                "Leave it out of --features."
+            )
+        return "category" if self._holds_codes else self.commonest or "category"
 
     def task(self) -> Task:
         """The task that a target with these values asks for."""
-        if not self.numbers and _AMOUNT_WITH_UNIT.fullmatch(self.first_text.strip()):
-            raise JobError(
-                f"The target {quoted(self.name)} holds amounts written with a unit, such as "
-                f"{self.example}.\nExport them as plain numbers. If they are classes, say so with "
-                "--task classification."
-            )
-        if not self.numbers:
-            return "classification"
-        if self.mostly_numbers and self.fractional:
+        doubt = self._doubt()
+        if doubt is None and self.fractional:
             return "regression"
-        doubt = "holds only whole numbers" if self.mostly_numbers else self._mixture()
+        if self._holds_codes or (doubt is None and not self.kinds["number"]):
+            return "classification"
         raise JobError(
-            f"The target {quoted(self.name)} {doubt}, so it could be amounts or classes.\n"
-            "Say which with --task regression or --task classification."
+            f"The target {quoted(self.name)} {doubt or 'holds only whole numbers'}, so it could be "
+            "amounts or classes.\nSay which with --task regression or --task classification."
         )
+
+
+def check_not_identifier(name: str, values: NDArray[np.float64]) -> None:
+    """Refuses a default feature whose values, or codes, are whole and hardly ever repeat."""
+    if len(values) < _IDENTIFIER_ROWS:
+        return
+    repeats_allowed = len(values) - _IDENTIFIER_DISTINCT * len(values)
+    # Most columns are cleared by their first rows, which spares a full sort.
+    for part in (values[: len(values) // 20], values):
+        if (np.floor(part) < part).any() or len(part) - len(np.unique(part)) > repeats_allowed:
+            return
+    raise identifier_error(name, "its values almost never repeat")
 
 
 def identifier_error(name: str, evidence: str) -> JobError:

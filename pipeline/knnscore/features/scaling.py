@@ -1,10 +1,12 @@
 """Puts features on one scale: `(x - offset) / spread`, fitted on the reference alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from knnscore.features.columns import Column
 
 Floats = NDArray[np.float64]
 
@@ -28,44 +30,74 @@ _METHODS: dict[str, Callable[[Floats], tuple[float, float]]] = {
     "minmax": _minmax,
     "standard": _standard,
     "robust": _robust,
-    "none": lambda _: (0.0, 1.0),
 }
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Each array has one entry a feature. `fill` stands in for gaps; without it they stay NaN.
+    """Each array has one entry for each dimension: one a feature, or several for a vector.
 
-    A constant feature has no spread, unless the method is "none". It scales to 0 in every row.
+    A constant dimension that is scaled has no spread, and becomes 0 in every row. A category's
+    codes stay as they are; its weight is what a mismatch adds. `fill` stands in for gaps.
     """
 
-    method: str
     offset: Floats
     spread: Floats
+    weight: Floats
     constant: NDArray[np.bool_]
+    is_category: NDArray[np.bool_]
     fill: Floats | None
 
     @classmethod
-    def fit(cls, columns: Floats, method: str, *, impute: bool) -> "Scaling":
-        """Fits on [rows, features] values. With `impute`, gaps count as their column's median."""
-        fill = np.zeros(columns.shape[1])
-        offset, spread, constant = fill.copy(), fill.copy(), fill.astype(bool)
-        for index, values in enumerate(columns.T):
-            if impute:
-                gaps = np.isnan(values)
-                fill[index] = 0 if gaps.all() else np.median(values[~gaps])
-                values = np.where(gaps, fill[index], values)
-            constant[index] = values.min() == values.max()
-            fit = _minmax if constant[index] and method != "none" else _METHODS[method]
-            offset[index], spread[index] = fit(values)
-        return cls(method, offset, spread, constant, fill if impute else None)
+    def fit(
+        cls,
+        values: Floats,
+        columns: Sequence[Column],
+        methods: Mapping[str, str],
+        weights: Mapping[str, float],
+        *,
+        impute: bool,
+    ) -> "Scaling":
+        """Fits on [rows, dimensions] values. With `impute`, gaps count as what fills them."""
+        owners = [column for column in columns for _ in range(column.width)]
+        is_category = np.array([column.kind == "category" for column in owners])
+        fill = np.array(list(map(_typical, values.T, is_category))) if impute else None
+        constant = ~(np.fmin.reduce(values) < np.fmax.reduce(values))
+        offset, spread = np.zeros(len(owners)), np.ones(len(owners))
+        for index, (column, dimension) in enumerate(zip(owners, values.T, strict=True)):
+            method = methods[column.name]
+            if method == "none" or (is_category[index] and not constant[index]):
+                continue
+            if fill is not None:
+                dimension = np.where(np.isnan(dimension), fill[index], dimension)
+            fit = _minmax if constant[index] else _METHODS[method]
+            offset[index], spread[index] = fit(np.ascontiguousarray(dimension))
+        weight = np.array([weights.get(column.name, 1.0) for column in owners])
+        return cls(offset, spread, weight, constant, is_category, fill)
 
-    def apply(self, columns: Floats) -> None:
-        """Scales [rows, features] values in place. Nothing is clipped."""
+    @property
+    def mismatches(self) -> dict[int, float]:
+        """What each category's dimension adds to a distance when it differs."""
+        return {i: float(self.weight[i]) for i in np.flatnonzero(self.is_category).tolist()}
+
+    def apply(self, values: Floats) -> None:
+        """Scales [rows, dimensions] values in place. Nothing is clipped."""
         if self.fill is not None:
-            np.copyto(columns, self.fill, where=np.isnan(columns))
-        if self.method != "none":
-            with np.errstate(all="ignore"):
-                columns -= self.offset
-                columns /= self.spread
-            columns[:, self.spread == 0] = 0
+            np.copyto(values, self.fill, where=np.isnan(values))
+        with np.errstate(all="ignore"):
+            if self.offset.any() or (self.spread != 1).any():
+                values -= self.offset
+                values /= self.spread
+            if (self.weight != 1).any():
+                values *= np.where(self.is_category, 1, self.weight)
+        values[:, (self.spread == 0) | (self.weight == 0)] = 0
+
+
+def _typical(values: Floats, is_category: bool) -> float:
+    """The median, or the commonest code."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0.0
+    return float(
+        np.bincount(values.astype(np.int64)).argmax() if is_category else np.median(values)
+    )

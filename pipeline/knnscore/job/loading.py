@@ -5,8 +5,10 @@ import os
 import posixpath
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import tomli_w
 
 from knnscore import storage
 from knnscore.errors import JobError, nearest_name
@@ -26,20 +28,46 @@ def load_job(file: str | None, options: Mapping[str, Any]) -> tuple[Job, dict[st
     for key in foreign:
         # A misspelt required key would otherwise be reported only as missing.
         meant = nearest_name(key, Job.model_fields)
-        if meant and meant not in values and Job.model_fields[meant].is_required():
+        if (
+            meant
+            and meant not in values
+            and (Job.model_fields[meant].is_required() or meant == "queries")
+        ):
             values[key] = foreign[key]
     job = Job.parse(values)
 
-    def resolve(key: str, path: str) -> str:
-        base = posixpath.dirname(file) if file and key not in overrides else ""
-        return _absolute(_fill_date(path, job.date), base)
+    def paths(fill: Callable[[str], str]) -> dict[str, Any]:
+        def resolve(key: str, path: str) -> str:
+            return absolute(
+                fill(path), posixpath.dirname(file) if file and key not in overrides else ""
+            )
 
-    paths = {
-        "reference": tuple(resolve("reference", path) for path in job.reference),
-        "queries": tuple(resolve("queries", path) for path in job.queries),
-        "output": resolve("output", job.output),
+        lists = {
+            key: tuple(resolve(key, path) for path in getattr(job, key))
+            for key in ("reference", "queries")
+        }
+        return lists | {"output": resolve("output", job.output)}
+
+    others = {key: Job.model_fields[key].default for key in job.unused}
+    resolved = job.model_copy(update=paths(lambda path: _fill_date(path, job.date)) | others)
+    resolved._undated = paths(str) | {"require": job.require}
+    return resolved, foreign
+
+
+def as_toml(job: Job, changes: Mapping[str, Any]) -> str:
+    """A job file for `run` with some settings changed. It scores into a folder beside the job's."""
+    passing = {
+        "command",
+        "date",
+        "overwrite",
+        *job.unused,
+        *job.model_copy(update={"command": "run"}).unused,
     }
-    return job.model_copy(update=paths), foreign
+    values = job.model_dump(mode="json", exclude_defaults=True, exclude=passing)
+    values |= job._undated | {"output": f"{job._undated['output']}-scores", **changes}
+    if values["weights"] != "gaussian":
+        values.pop("bandwidth", None)
+    return tomli_w.dumps({key: value for key, value in values.items() if value not in (None, ())})
 
 
 def _read_file(file: str) -> dict[str, Any]:
@@ -63,7 +91,7 @@ def _fill_date(path: str, date: dt.date) -> str:
     return _PLACEHOLDER.sub(fill, path)
 
 
-def _absolute(path: str, base: str) -> str:
+def absolute(path: str, base: str = "") -> str:
     if not storage.is_url(path):
         path = posixpath.join(base, os.path.expanduser(path))
     scheme, marker, rest = path.partition("://")

@@ -1,6 +1,5 @@
 """How many rows were set aside and why, and whether that is too many."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -8,6 +7,11 @@ import pyarrow.compute as pc
 
 from knnscore import schema
 from knnscore.errors import counted, quoted
+from knnscore.metrics.statistic import Statistic, merged_by
+
+# A query that is set aside for one of these is an abstention, not a bad row.
+NONE_ELIGIBLE = "abstained: no reference row is eligible"
+NONE_NEAR = "abstained: no eligible reference row is within the maximum distance"
 
 _REASONS_SHOWN = 5
 
@@ -22,15 +26,17 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Rejects:
+class Rejects(Statistic):
     """The count, and the first row, for each reason."""
 
     counts: dict[str, int] = field(default_factory=dict)
-    examples: dict[str, Example] = field(default_factory=dict)
+    examples: dict[str, Example] = merged_by(min, dict)
 
     @classmethod
     def of(cls, rejected: pa.Table) -> "Rejects":
         """Counts a table of rejected rows that stand in input order."""
+        if not rejected.num_rows:
+            return cls()
         reasons = rejected[schema.REASON]
         counts = {item["values"]: item["counts"] for item in reasons.value_counts().to_pylist()}
         firsts = rejected.take(pc.index_in(pa.array(counts, pa.string()), reasons))
@@ -42,15 +48,13 @@ class Rejects:
         }
         return cls(counts, examples)
 
-    def __add__(self, other: "Rejects") -> "Rejects":
-        examples = dict(self.examples)
-        for reason, example in other.examples.items():
-            examples[reason] = min(example, examples.get(reason, example))
-        return Rejects(dict(Counter(self.counts) + Counter(other.counts)), examples)
-
     @property
     def count(self) -> int:
         return sum(self.counts.values())
+
+    @property
+    def abstained(self) -> int:
+        return self.counts.get(NONE_ELIGIBLE, 0) + self.counts.get(NONE_NEAR, 0)
 
     def by_reason(self) -> dict[str, int]:
         """Commonest first."""
@@ -58,10 +62,11 @@ class Rejects:
 
     def excess(self, read: int, allowed: float, noun: str) -> str | None:
         """The complaint, if more than the `allowed` share of the rows read were set aside."""
-        if not read or self.count / read <= allowed:
+        bad = self.count - self.abstained
+        if not read or bad / read <= allowed:
             return None
         headline = (
-            f"{self.count:,} of {counted(read, noun)} ({self.count / read:.1%}) had to be set "
+            f"{bad:,} of {counted(read, noun)} ({bad / read:.1%}) had to be set "
             f"aside; --max-rejected allows {allowed * 100:g}%."
         )
         return f"{headline}\n{self.describe()}\nCorrect the rows, or raise --max-rejected."

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from knnscore import schema
 from knnscore.job import Settings
-from knnscore.metrics.totals import Totals
-from knnscore.model.columns import assign_roles, carried_columns, read_columns
 from knnscore.model.reference import fit_reference
+from knnscore.model.roles import assign_roles
 from knnscore.model.scorer import Scorer
+from knnscore.model.summary import query_metrics
 from knnscore.readers.frames import table_source, to_frame
 
 if TYPE_CHECKING:
@@ -46,21 +46,22 @@ class Model:
         `max_rejected` of its rows are bad.
         """
         parsed = Settings.parse(settings)
-        sources = [table_source("The reference", reference)]
-        fitted, rejected = fit_reference(sources, assign_roles(sources, parsed), parsed)
+        scorer, rejected = fit_table(reference, parsed)
         if not isinstance(reference, pa.Table):
             rejected = to_frame(rejected, reference, _positions(rejected), [parsed.id])
-        return cls(Scorer(fitted, parsed), rejected)
+        return cls(scorer, rejected)
 
     def score(self, queries: Table) -> Result:
         """Scores every usable row, in order. Bad rows come back in `rejected`, however many."""
         fit = self._scorer.fit
-        source = table_source("The query table", queries, fit.roles.all)
-        carried = carried_columns([source], fit.roles, fit.task)
-        batches = list(self._scorer.score(read_columns(source, fit.roles, fit.roles.all), carried))
-        predictions = pa.concat_tables(batch.predictions for batch in batches)
-        rejected = pa.concat_tables(batch.rejected for batch in batches)
-        metrics = fit.metrics(sum((batch.totals for batch in batches), Totals()))
+        scored = self._scorer.score_source(
+            table_source("The query table", queries, fit.roles.of_queries)
+        )
+        predictions, rejected, metrics = (
+            scored.predictions,
+            scored.rejected,
+            query_metrics(fit, scored.totals),
+        )
         if isinstance(queries, pa.Table):
             return Result(predictions, rejected, metrics)
         bad = _positions(rejected)
@@ -71,6 +72,15 @@ class Model:
             to_frame(rejected, queries, bad, [fit.roles.id]),
             metrics,
         )
+
+
+def fit_table(
+    reference: Table, settings: Settings, *, observes: bool = True
+) -> tuple[Scorer, pa.Table]:
+    """The scorer for a reference in memory, and the rows that were left out of it."""
+    sources = [table_source("The reference", reference)]
+    fitted, rejected = fit_reference(sources, assign_roles(sources, settings), settings)
+    return Scorer(fitted, settings, observes=observes), rejected
 
 
 def _positions(rejected: pa.Table) -> Any:

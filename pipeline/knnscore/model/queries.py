@@ -1,113 +1,146 @@
-"""Turns batches of query records into points that are ready to search, in batches of one size."""
+"""Checks query sources against a fit, and turns their batches into points ready to search."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from knnscore.features.columns import Column
+from knnscore.features.points import by_feature, read_points, scale_points
 from knnscore.features.screen import ORIGIN, Screen, origin
 from knnscore.job import Settings
-from knnscore.model.reference import Fit
+from knnscore.model.reference import TARGET, Fit
+from knnscore.model.roles import column_type, has_column, require
+from knnscore.model.rules import read_rules
+from knnscore.readers.source import Source
 from knnscore.schema import Rows
-from knnscore.values.labels import label_text
-from knnscore.values.types import conform, is_text
+from knnscore.values.labels import identities, label_text
+from knnscore.values.types import conform, decoded, is_number, is_text
+
+SLICE_PREFIX = "slice:"
 
 
-@dataclass(frozen=True)
+def carried_columns(queries: Sequence[Source], fit: Fit) -> pa.Schema:
+    """Checks the queries' headers, and types the columns that the output takes from them.
+
+    Those are the id, the kept columns and the target if any source has it. Every part of the
+    output gets this one schema, whatever each source's own types are.
+    """
+    roles = fit.roles
+    uses = [
+        (roles.features, "the reference uses as a feature"),
+        (roles.match, "--match names"),
+        (roles.slices, "--slice names"),
+        (filter(None, [roles.before]), "--before names"),
+        (filter(None, [roles.id]), "--id names"),
+        (roles.copied, "--keep names"),
+    ]
+    for names, use in uses:
+        wanted = dict.fromkeys(names, use)
+        for source in queries if wanted else ():
+            require(source, wanted)
+    fit.survey.check_types(queries)
+    types = {name: column_type(queries, roles, name) for name in roles.copied}
+    if has_column(queries, roles, roles.target):
+        kind = column_type(queries, roles, roles.target)
+        types[roles.target] = kind if fit.classes or is_number(decoded(kind)) else pa.float64()
+    return pa.schema(types)
+
+
 class Queries:
-    """Usable rows, and the `rejected` ones that stood among them.
+    """One batch, screened and scaled. Every array and table has a row for each of the batch's.
 
-    `points` is scaled, [rows, features]. `carried` holds the output's leading columns.
-    `actual` is each row's own target, as float64 or as a label's text; null if it has none.
+    `leading` holds the output's first columns, typed as `carried`. `facts` holds the columns that
+    the rules go by, and the TARGET: a float64 or a label's text, and null where there is none.
+    If `observed`, it has the slices' columns too, and `drift` counts the features' values.
     """
 
-    points: NDArray[np.float64]
-    carried: pa.Table
-    actual: pa.ChunkedArray
-    rejected: pa.Table
-
-    def __len__(self) -> int:
-        return len(self.points) + int(self.rejected.num_rows)
-
-
-def leading_columns(fit: Fit, carried: pa.Schema) -> pa.Schema:
-    """The columns that say which query a prediction is for."""
-    return carried if fit.roles.id else pa.schema([*ORIGIN, *carried])
-
-
-def prepare(rows: Rows, fit: Fit, settings: Settings, carried: pa.Schema) -> Queries:
-    """Screens and scales one batch. `carried` types the columns that are copied from it."""
-    roles, screen = fit.roles, Screen(rows)
-    if roles.id:
-        screen.reject_totals(roles.id)
-    points = screen.features(roles.features, settings.missing == "impute")
-    screen.scale(points, roles.features, fit.scaling, settings.metric)
-    copied = {name: conform(rows.table[name], carried.field(name).type) for name in roles.copied}
-    if roles.id:
-        ids = copied[roles.id]
-        blank = label_text(ids).is_null() if is_text(ids.type) else ids.is_null(nan_is_null=True)
-        screen.reject_missing(blank, roles.id)
-    actual, target = _target(screen, fit, carried)
-    columns = [*copied.values(), *target]
-    if not roles.id:
-        columns = [*origin(rows, np.arange(len(rows))), *columns]
-    table = pa.table(columns, schema=leading_columns(fit, carried))
-    if not screen.good.all():
-        table, actual = table.filter(screen.good), actual.filter(screen.good)
-    rejected = screen.rejected(pa.table({roles.id: copied[roles.id]} if roles.id else {}))
-    return Queries(screen.usable(points), table, pa.chunked_array([actual]), rejected)
-
-
-def _target(screen: Screen, fit: Fit, carried: pa.Schema) -> tuple[pa.Array, list[pa.Array]]:
-    """The target as the metrics need it, and as the output's column, if the output has one."""
-    name, rows = fit.roles.target, screen.rows
-    kinds = [carried.field(name).type] if name in carried.names else []
-    if name not in rows.table.schema.names:
-        actual = pa.nulls(len(rows), pa.string() if fit.classes else pa.float64())
-        return actual, [pa.nulls(len(rows), kind) for kind in kinds]
-    if fit.classes:
-        return label_text(rows.table[name]), [conform(rows.table[name], kinds[0])]
-    actual = pa.array(screen.numbers(name, gaps_allowed=True).values, from_pandas=True)
-    return actual, [actual if kinds[0] == pa.float64() else conform(rows.table[name], kinds[0])]
-
-
-def regroup(batches: Iterable[Queries], size: int) -> Iterator[Queries]:
-    """The same rows in order, with small batches joined and none of more than `size` points."""
-    waiting: list[Queries] = []
-    rows = 0
-    for batch in batches:
-        waiting.append(batch)
-        rows += len(batch)
-        if 2 * rows >= size:
-            yield from _divide(_join(waiting), size)
-            waiting, rows = [], 0
-    if waiting:
-        yield _join(waiting)
-
-
-def _join(batches: Sequence[Queries]) -> Queries:
-    if len(batches) == 1:
-        return batches[0]
-    return Queries(
-        np.concatenate([batch.points for batch in batches]),
-        pa.concat_tables(batch.carried for batch in batches).combine_chunks(),
-        pa.chunked_array(
-            [chunk for batch in batches for chunk in batch.actual.chunks], batches[0].actual.type
-        ),
-        pa.concat_tables(batch.rejected for batch in batches).combine_chunks(),
-    )
-
-
-def _divide(batch: Queries, size: int) -> Iterator[Queries]:
-    rows = max(len(batch.points), 1)
-    step = math.ceil(rows / math.ceil(rows / size))
-    for start in range(0, rows, step):
-        yield Queries(
-            batch.points[start : start + step],
-            batch.carried.slice(start, step),
-            batch.actual.slice(start, step),
-            batch.rejected if start == 0 else batch.rejected.slice(0, 0),
+    def __init__(
+        self,
+        rows: Rows,
+        fit: Fit,
+        settings: Settings,
+        carried: pa.Schema,
+        *,
+        observed: bool = False,
+    ) -> None:
+        roles = fit.roles
+        self.screen = screen = Screen(rows)
+        if roles.id:
+            screen.reject_totals(roles.id)
+        features = fit.survey.features
+        self.points = read_points(screen, features, impute=settings.missing == "impute")
+        columns = by_feature(screen.usable_points(self.points), features) if observed else ()
+        self.drift = [
+            one.count(values) for one, values in zip(fit.yardsticks, columns, strict=False)
+        ]
+        scale_points(screen, self.points, features, fit.scaling, settings.metric)
+        copied = {
+            name: conform(rows.table[name], carried.field(name).type) for name in roles.copied
+        }
+        if roles.id:
+            ids = copied[roles.id]
+            blank = (
+                label_text(ids).is_null() if is_text(ids.type) else ids.is_null(nan_is_null=True)
+            )
+            screen.reject_missing(blank, roles.id)
+            self._ids = pa.table({roles.id: ids})
+        else:
+            copied = (
+                dict(zip(ORIGIN.names, origin(rows, np.arange(len(rows))), strict=True)) | copied
+            )
+            self._ids = pa.table({})
+        actual = self._read_target(fit)
+        if roles.target in carried.names:
+            kind = carried.field(roles.target).type
+            as_given = roles.target in rows.table.schema.names and (
+                fit.classes or kind != pa.float64()
+            )
+            given = rows.table[roles.target] if as_given else pa.chunked_array([actual])
+            copied[roles.target] = (
+                conform(given, kind) if given.null_count < len(rows) else pa.nulls(len(rows), kind)
+            )
+        self.leading = pa.table(copied)
+        slices = {
+            SLICE_PREFIX + name: identities(label_text(rows.table[name]))
+            for name in roles.slices
+            if observed
+        }
+        self.facts = pa.table(
+            {TARGET: actual, **slices, **read_rules(screen, fit.survey, settings)}
         )
+
+    def _read_target(self, fit: Fit) -> pa.Array:
+        name, rows = fit.roles.target, self.screen.rows
+        if name not in rows.table.schema.names:
+            return pa.nulls(len(rows), pa.string() if fit.classes else pa.float64())
+        if fit.classes:
+            return label_text(rows.table[name])
+        return pa.array(Column(name).read(self.screen, gaps_allowed=True)[:, 0], from_pandas=True)
+
+    def rejected(self) -> pa.Table:
+        """The rows that have been set aside so far."""
+        return self.screen.rejected(self._ids)
+
+
+def no_rows(fit: Fit, carried: pa.Schema) -> Rows:
+    """An empty batch, which gives a run without queries the columns that it would have had."""
+    types = dict.fromkeys(fit.roles.of_queries, pa.null()) | dict(
+        zip(carried.names, carried.types, strict=True)
+    )
+    return Rows(pa.schema(types).empty_table(), None, np.arange(0))
+
+
+def regroup(batches: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
+    """The same rows in order, in runs of between half and one and a half times `size`."""
+    waiting: list[Rows] = []
+    for batch in batches:
+        step = math.ceil(len(batch) / math.ceil(len(batch) / size))
+        for start in range(0, len(batch), step):
+            waiting.append(batch.slice(start, step))
+            if 2 * sum(map(len, waiting)) >= size:
+                yield waiting
+                waiting = []
+    if waiting:
+        yield waiting

@@ -1,7 +1,7 @@
-"""Reads the reference, judges its columns, sets its bad rows aside and fits the scaling."""
+"""Reads the reference, sets its bad rows aside and fits the scaling."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,162 +9,219 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knnscore import limits
-from knnscore.errors import DataError, JobError, ReferenceRejected, counted, quoted
-from knnscore.features.census import Census
+from knnscore.errors import JobError, ReferenceRejected, counted, quoted
+from knnscore.features.census import check_not_identifier
+from knnscore.features.columns import Column
+from knnscore.features.points import by_feature, measurable, read_points, scale_points
 from knnscore.features.scaling import Scaling
-from knnscore.features.screen import Screen, unmeasurable
+from knnscore.features.screen import Screen
 from knnscore.job import Settings
+from knnscore.metrics.bins import EvenBins
+from knnscore.metrics.drift import Yardstick
 from knnscore.metrics.rejects import Rejects
-from knnscore.metrics.totals import Totals
-from knnscore.model.columns import column_type, has_ids, read_columns
+from knnscore.model.roles import column_type, has_column, read_columns
+from knnscore.model.rules import read_rules
+from knnscore.model.survey import Survey, no_reference_rows, survey_reference
 from knnscore.readers.source import Source
-from knnscore.schema import Roles, Task
-from knnscore.values.labels import Classes, label_text
-from knnscore.values.numbers import can_hold_numbers, read_numbers
-from knnscore.values.types import conform, decoded, is_text
+from knnscore.schema import Roles
+from knnscore.values.labels import Vocabulary, label_text
+from knnscore.values.types import conform, decoded
+
+TARGET, ID, POSITION, WEIGHT = "target", "id", "position", "weight"
+
+_TARGET_BINS = 40
 
 
 @dataclass(frozen=True)
 class Fit:
-    """What was learnt from the reference, apart from its rows."""
+    """What was learnt from the reference, apart from its rows. Only classification has classes.
 
-    roles: Roles
-    task: Task
+    `rows` of the `read` are used. `starts` gives each file's first position among those read.
+    `baseline` is the mean target, or the commonest class's code. `target_counts` counts the
+    targets by class, or in the `target_bins`.
+    """
+
+    survey: Survey
     scaling: Scaling
-    classes: Classes | None
+    classes: Vocabulary | None
     rows: int
+    read: int
+    starts: dict[str | None, int]
     rejects: Rejects
+    yardsticks: tuple[Yardstick, ...]
+    baseline: float
+    target_bins: EvenBins
+    target_counts: NDArray[np.int64]
 
-    def metrics(self, totals: Totals) -> dict[str, Any]:
-        """The content of `metrics.json` for queries with these totals."""
-        constant = zip(self.roles.features, self.scaling.constant, strict=True)
-        return totals.report(self.task, self.classes.names if self.classes else ()) | {
-            "reference": {
-                "read": self.rows + self.rejects.count,
-                "used": self.rows,
-                "rejected": self.rejects.count,
-                "rejected_by_reason": self.rejects.by_reason(),
-                "constant_features": [name for name, is_constant in constant if is_constant],
-            }
-        }
+    @property
+    def roles(self) -> Roles:
+        return self.survey.roles
+
+    @property
+    def dimension_names(self) -> list[str]:
+        return [name for feature in self.survey.features for name in feature.dimension_names]
+
+    def describe_scaling(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each dimension's name, and what is done to it."""
+        scaling = self.scaling
+        owners = (feature for feature in self.survey.features for _ in range(feature.width))
+        for index, (name, feature) in enumerate(zip(self.dimension_names, owners, strict=True)):
+            fill = None if scaling.fill is None else scaling.fill[index]
+            facts = {"kind": feature.kind, "weight": scaling.weight[index]}
+            if feature.vocabulary is None:
+                facts |= {"offset": scaling.offset[index], "spread": scaling.spread[index]}
+            else:
+                facts["categories"] = len(names := feature.vocabulary.names)
+                fill = names[int(fill)] if names and fill is not None else None
+            yield name, facts | {"constant": bool(scaling.constant[index]), "fill": fill}
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The usable rows: scaled `points` [rows, features], with their targets and ids.
+    """The usable rows: `points` [rows, dimensions], and a table of what else they have.
 
-    Targets are amounts, or positions among the classes. Without an id column, an id is the row's
-    position in the reference as given, counting the rows that were set aside.
+    Its TARGET is an amount, or a position among the classes. POSITION counts the rows as given,
+    those set aside included, and is also the ID if there is no id column. It also has any WEIGHT,
+    and the columns that the rules go by.
     """
 
     fit: Fit
     points: NDArray[np.float64]
-    targets: NDArray[Any]
-    ids: pa.Array
+    table: pa.Table
+
+    def scaled(self, settings: Settings, chosen: NDArray[np.bool_] | None = None) -> "Reference":
+        """Of an unscaled reference, some rows or all, scaled by what is fitted on them alone."""
+        chosen = np.ones(self.fit.rows, dtype=bool) if chosen is None else chosen
+        points, table = self.points[chosen], self.table.filter(chosen)
+        survey, scaling = self.fit.survey, _fit_scaling(points, self.fit.survey, settings)
+        scaling.apply(points)
+        if not (usable := measurable(points, survey.features, settings.metric)).all():
+            points, table = points[usable], table.filter(usable)
+        baseline = _baseline(table[TARGET].to_numpy())
+        return Reference(
+            replace(self.fit, scaling=scaling, rows=len(points), baseline=baseline), points, table
+        )
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """One pass over the reference: its usable rows, and what was seen of the others."""
-
-    values: NDArray[np.float64]
-    targets: pa.ChunkedArray
-    ids: pa.ChunkedArray
+    points: NDArray[np.float64]
+    table: pa.Table
     rejected: pa.Table
-    censuses: list[Census]
+    starts: dict[str | None, int]
 
 
 def fit_reference(
-    sources: Sequence[Source], roles: Roles, settings: Settings
+    sources: Sequence[Source], roles: Roles, settings: Settings, *, scaled: bool = True
 ) -> tuple[Reference, pa.Table]:
     """The fitted reference, and the table of its rows that were set aside."""
-    task = settings.task or _infer_task(sources, roles)
-    if settings.probabilities and task == "regression":
-        raise JobError("--probabilities needs classes, but this job's task is regression.")
-    reading = _read(sources, roles, settings, task, None)
-    if not settings.features:
-        for census, column in zip(reading.censuses, reading.values.T, strict=True):
-            census.check_not_identifier(column)
-    scaling = Scaling.fit(reading.values, settings.scaling, impute=settings.missing == "impute")
-    scaling.apply(reading.values)
-    if any(bad.any() for bad, _ in unmeasurable(reading.values, roles.features, settings.metric)):
-        # Only scaling shows these rows to be bad. Reading again is how their records are found.
-        reading = _read(sources, roles, settings, task, scaling)
-    if task == "regression":
-        classes, targets = None, reading.targets.to_numpy()
-    else:
-        classes, targets = _fit_classes(reading.targets, roles, settings)
-    fit = Fit(roles, task, scaling, classes, len(targets), Rejects.of(reading.rejected))
-    return Reference(fit, reading.values, targets, reading.ids.combine_chunks()), reading.rejected
+    survey = survey_reference(sources, roles, settings)
+    settings.check_task(survey.task)
+    reading = _read(sources, survey, settings, None)
+    yardsticks = []
+    for feature, values in zip(
+        survey.features, by_feature(reading.points, survey.features), strict=True
+    ):
+        if not settings.features and feature.kind in ("number", "category"):
+            check_not_identifier(feature.name, values)
+        categories = None if feature.vocabulary is None else len(feature.vocabulary)
+        yardsticks.append(Yardstick.fit(feature.name, values, categories))
+    scaling = _fit_scaling(reading.points, survey, settings)
+    if scaled:
+        scaling.apply(reading.points)
+        if not measurable(reading.points, survey.features, settings.metric).all():
+            # Only scaling shows these rows to be bad. Reading again is how their records are found.
+            reading = _read(sources, survey, settings, scaling)
+    table, classes = reading.table, None
+    if survey.task == "classification":
+        classes = _fit_classes(table[TARGET], roles, settings)
+        table = table.set_column(0, TARGET, [classes.codes(label_text(table[TARGET]))])
+    targets = table[TARGET].to_numpy()
+    bins = EvenBins.around(targets, _TARGET_BINS)
+    fit = Fit(
+        survey,
+        scaling,
+        classes,
+        rows=len(targets),
+        read=len(targets) + reading.rejected.num_rows,
+        starts=reading.starts,
+        rejects=Rejects.of(reading.rejected),
+        yardsticks=tuple(yardsticks),
+        baseline=_baseline(targets),
+        target_bins=bins,
+        target_counts=np.bincount(targets)
+        if classes
+        else np.bincount(bins.place(targets), minlength=bins.size),
+    )
+    return Reference(fit, reading.points, table.combine_chunks()), reading.rejected
 
 
-def _infer_task(sources: Sequence[Source], roles: Roles) -> Task:
-    census = Census(roles.target)
-    declared_text = True
-    for source in sources:
-        for rows in read_columns(source, roles, [roles.target]):
-            kind = decoded(rows.table[roles.target].type)
-            if not can_hold_numbers(kind):
-                return "classification"
-            declared_text &= rows.records is None and is_text(kind)
-            census.count(rows, read_numbers(rows, roles.target))
-    # A text file cannot say that its digits are codes, but a table's column type can.
-    if declared_text and not (census.fractional and census.mostly_numbers):
-        return "classification"
-    return census.task()
-
-
-def _read(
-    sources: Sequence[Source], roles: Roles, settings: Settings, task: Task, scaling: Scaling | None
-) -> _Reading:
-    """Reads every row, scaled if `scaling` is given, and fails unless enough are usable."""
-    id_types = {}
-    if roles.id and has_ids(sources, roles):
-        id_types[roles.id] = column_type(sources, roles, roles.id)
-    label_type = column_type(sources, roles, roles.target)
-    censuses = [Census(name) for name in roles.features]
-    values, targets, ids, rejected = [], [], [], []
-    memory, read = limits.memory_limit(), 0
-    for source in sources:
-        for rows in read_columns(source, roles, [*roles.features, roles.target, *id_types]):
-            limits.check_reference_fits(read + len(rows), len(roles.features), memory)
-            screen = Screen(rows)
-            for name in id_types:
-                screen.reject_totals(name)
-            batch = screen.features(roles.features, settings.missing == "impute", censuses)
-            if scaling:
-                screen.scale(batch, roles.features, scaling, settings.metric)
-            target = _screen_target(screen, roles.target, task, label_type)
-            own_ids = pa.table(
-                {name: conform(rows.table[name], id_types[name]) for name in id_types}
-            )
-            positions = pa.chunked_array([np.arange(read, read + len(rows))])
-            values.append(screen.usable(batch))
-            targets += target.filter(screen.good).chunks
-            ids += (own_ids[0] if id_types else positions).filter(screen.good).chunks
-            rejected.append(screen.rejected(own_ids))
-            read += len(rows)
-    if not read:
-        raise DataError(f"The reference has no rows: {sources[0].name}")
-    for census in censuses:
-        census.check_numeric()
-    all_rejected = pa.concat_tables(rejected)
-    _check_enough(read, all_rejected, settings)
-    return _Reading(
-        np.concatenate(values),
-        pa.chunked_array(targets),
-        pa.chunked_array(ids),
-        all_rejected,
-        censuses,
+def _fit_scaling(points: NDArray[np.float64], survey: Survey, settings: Settings) -> Scaling:
+    methods = {one.name: settings.scaling(vector=one.kind == "vector") for one in survey.features}
+    return Scaling.fit(
+        points, survey.features, methods, survey.weights, impute=settings.missing == "impute"
     )
 
 
-def _screen_target(screen: Screen, name: str, task: Task, kind: pa.DataType) -> pa.ChunkedArray:
-    if task == "regression":
-        return pa.chunked_array([screen.numbers(name, gaps_allowed=False).values])
-    column = screen.rows.table[name]
-    screen.reject_missing(label_text(column).is_null(), name)
-    return conform(column, decoded(kind))
+def _baseline(targets: NDArray[Any]) -> float:
+    return float(targets.mean() if targets.dtype.kind == "f" else np.bincount(targets).argmax())
+
+
+def _read(
+    sources: Sequence[Source], survey: Survey, settings: Settings, scaling: Scaling | None
+) -> _Reading:
+    """Reads every row, scaled if there is a `scaling`. Fails unless enough are usable."""
+    roles = survey.roles
+    id_types = {}
+    if roles.id and has_column(sources, roles, roles.id):
+        id_types[roles.id] = column_type(sources, roles, roles.id)
+    label_type = decoded(column_type(sources, roles, roles.target))
+    points, tables, rejected = [], [], []
+    starts: dict[str | None, int] = {}
+    memory, read = limits.memory_limit(), 0
+    for source in sources:
+        for rows in read_columns(source, roles, [*roles.of_reference, *id_types]):
+            limits.check_reference_fits(read + len(rows), survey.width, memory)
+            screen = Screen(rows)
+            for name in id_types:
+                screen.reject_totals(name)
+            batch = read_points(screen, survey.features, impute=settings.missing == "impute")
+            if scaling:
+                scale_points(screen, batch, survey.features, scaling, settings.metric)
+            starts.setdefault(rows.file, read)
+            positions = np.arange(read, read + len(rows))
+            ids = pa.table({name: conform(rows.table[name], id_types[name]) for name in id_types})
+            columns = {
+                TARGET: _read_target(screen, survey, label_type),
+                ID: ids[0] if id_types else positions,
+                POSITION: positions,
+                **_read_weight(screen, roles.row_weight),
+                **read_rules(screen, survey, settings),
+            }
+            points.append(screen.usable_points(batch))
+            tables.append(screen.usable(pa.table(columns)))
+            rejected.append(screen.rejected(ids))
+            read += len(rows)
+    if not read:
+        raise no_reference_rows(sources)
+    _check_enough(read, all_rejected := pa.concat_tables(rejected), settings)
+    return _Reading(np.concatenate(points), pa.concat_tables(tables), all_rejected, starts)
+
+
+def _read_target(screen: Screen, survey: Survey, label_type: pa.DataType) -> Any:
+    name = survey.roles.target
+    if survey.task == "regression":
+        return Column(name).read(screen, gaps_allowed=False)[:, 0]
+    screen.reject_missing(label_text(screen.rows.table[name]).is_null(), name)
+    return conform(screen.rows.table[name], label_type)
+
+
+def _read_weight(screen: Screen, name: str | None) -> dict[str, NDArray[np.float64]]:
+    if name is None:
+        return {}
+    weights = Column(name).read(screen, gaps_allowed=False)[:, 0]
+    screen.reject(weights < 1 / limits.MAX_MAGNITUDE, f"weight is not positive in {quoted(name)}")
+    return {WEIGHT: weights}
 
 
 def _check_enough(read: int, rejected: pa.Table, settings: Settings) -> None:
@@ -177,15 +234,13 @@ def _check_enough(read: int, rejected: pa.Table, settings: Settings) -> None:
         )
 
 
-def _fit_classes(
-    labels: pa.ChunkedArray, roles: Roles, settings: Settings
-) -> tuple[Classes, NDArray[np.int64]]:
-    classes, codes = Classes.fit(labels)
+def _fit_classes(labels: pa.ChunkedArray, roles: Roles, settings: Settings) -> Vocabulary:
+    classes = Vocabulary.fit(labels)
     limit = limits.MAX_COLUMNS if settings.probabilities else limits.MAX_CLASSES
-    if len(classes.names) > limit:
+    if len(classes) > limit:
         raise JobError(
-            f"The target {quoted(roles.target)} has {len(classes.names):,} classes; the limit"
+            f"The target {quoted(roles.target)} has {len(classes):,} classes; the limit"
             f"{' with --probabilities' * settings.probabilities} is {limit:,}.\n"
             "If it holds amounts, use --task regression."
         )
-    return classes, codes
+    return classes

@@ -1,27 +1,29 @@
 """The one scoring path: batches of query records in, predictions and totals out."""
 
+import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-import knnscore_kernels
-from knnscore import schema
-from knnscore.features.screen import ORIGIN, rejected_schema
+from knnscore.features.screen import ORIGIN
 from knnscore.job import Settings
-from knnscore.metrics.classification import Confusion
-from knnscore.metrics.regression import Errors
-from knnscore.metrics.rejects import Rejects
+from knnscore.metrics.rejects import NONE_ELIGIBLE, NONE_NEAR
 from knnscore.metrics.totals import Totals
-from knnscore.model import predict
-from knnscore.model.columns import check_no_clash
-from knnscore.model.queries import Queries, leading_columns, prepare, regroup
+from knnscore.model.neighbors import Finder
+from knnscore.model.observer import Observer
+from knnscore.model.predictor import Predictor, added_columns
+from knnscore.model.queries import Queries, carried_columns, no_rows, regroup
 from knnscore.model.reference import Fit, Reference
-from knnscore.readers.source import batch_rows
+from knnscore.model.roles import check_no_clash, read_columns
+from knnscore.model.rules import Allowed, Integers
+from knnscore.readers.source import Source, batch_rows
 from knnscore.schema import Rows
 
 # One search uses every core. A second batch in flight keeps them busy during its serial steps.
@@ -30,23 +32,25 @@ _BATCHES_IN_FLIGHT = 2
 
 @dataclass(frozen=True)
 class Scored:
-    """What became of some consecutive query rows."""
+    """What became of some query rows. `numbers` has each prediction's row in its source."""
 
     predictions: pa.Table
+    numbers: Integers
     rejected: pa.Table
     totals: Totals
 
+    @classmethod
+    def join(cls, results: Iterable["Scored"]) -> "Scored":
+        results = list(results)
+        return cls(
+            pa.concat_tables(one.predictions for one in results),
+            np.concatenate([one.numbers for one in results]),
+            pa.concat_tables(one.rejected for one in results),
+            sum((one.totals for one in results), Totals()),
+        )
 
-def added_columns(fit: Fit, settings: Settings) -> list[str]:
-    """The names of the columns that follow the queries' own."""
-    names = [schema.PREDICTION]
-    if fit.classes:
-        names.append(schema.CONFIDENCE)
-    if settings.neighbors:
-        names += [schema.NEIGHBOR_IDS, schema.NEIGHBOR_DISTANCES, schema.NEIGHBOR_TARGETS]
-    if fit.classes and settings.probabilities:
-        names += [schema.PROBABILITY_PREFIX + name for name in fit.classes.names]
-    return names
+
+ScoreRun = Callable[[Sequence[Rows], pa.Schema], Scored]
 
 
 def check_output_names(fit: Fit, settings: Settings, carried: pa.Schema) -> None:
@@ -55,78 +59,112 @@ def check_output_names(fit: Fit, settings: Settings, carried: pa.Schema) -> None
 
 
 class Scorer:
-    """A fitted reference with its index built. Safe to use from several threads."""
+    """A fitted reference with its index built. Safe to use from several threads.
 
-    def __init__(self, reference: Reference, settings: Settings) -> None:
+    Unless it `observes`, its totals stay empty, which saves their cost.
+    """
+
+    def __init__(self, reference: Reference, settings: Settings, *, observes: bool = True) -> None:
         self.fit = reference.fit
         self.settings = settings
-        self._targets = reference.targets
-        self._ids = reference.ids
-        self._added = added_columns(self.fit, settings)
-        self._index = knnscore_kernels.Index(reference.points, metric=settings.metric)
+        self._table = reference.table
+        self._finder = Finder(reference, settings.metric)
+        self._predictor = Predictor(self.fit, reference.table, settings)
+        if settings.interval:
+            self._predictor.calibrate(reference, self._finder)
+        self._observer = Observer(reference, self._finder, self._predictor) if observes else None
 
-    def score(self, batches: Iterable[Rows], carried: pa.Schema) -> Iterator[Scored]:
+    def varied(self, **changes: object) -> Self:
+        """The same index, with other settings for k, for the vote or for the output's columns."""
+        other = copy.copy(self)
+        other.settings = Settings.parse(dict(self.settings) | changes | {"interval": None})
+        other._predictor, other._observer = Predictor(self.fit, self._table, other.settings), None
+        return other
+
+    def score(
+        self, batches: Iterable[Rows], carried: pa.Schema, score_run: ScoreRun | None = None
+    ) -> Iterator[Scored]:
         """Scores in order and in bounded memory. Yields at least once, so there is a schema.
 
-        `carried` types the columns that are copied from the queries.
+        `carried` types the columns that are copied from the queries. `score_run` stands in for
+        this class's own.
         """
         check_output_names(self.fit, self.settings, carried)
-        width = len(self.fit.roles.features) + self.settings.k + len(self._added)
-        prepared = (prepare(rows, self.fit, self.settings, carried) for rows in batches)
-        queries = regroup(prepared, batch_rows(width))
-        start = list(islice(queries, 2))
-        if len(start) > 1:
-            yield from _overlapped(self._predict, chain(start, queries))
-        else:
-            yield self._predict(start[0] if start else self._no_queries(carried))
-
-    def _no_queries(self, carried: pa.Schema) -> Queries:
-        roles = self.fit.roles
-        ids = pa.schema([carried.field(roles.id)] if roles.id else [])
-        return Queries(
-            np.empty((0, len(roles.features))),
-            leading_columns(self.fit, carried).empty_table(),
-            pa.chunked_array([], pa.string() if self.fit.classes else pa.float64()),
-            rejected_schema(ids).empty_table(),
-        )
-
-    def _predict(self, queries: Queries) -> Scored:
-        settings, classes = self.settings, self.fit.classes
-        distances, rows = self._index.search(queries.points, k=settings.k)
-        targets = self._targets[rows]
-        weights = predict.weigh(distances, settings.weights)
-        errors, confusion = Errors(), Confusion()
-        if classes:
-            codes, confidence = predict.vote(targets, weights, len(classes.names))
-            added = [classes.labels.take(codes), confidence]
-            confusion = Confusion.of(queries.actual, codes, classes)
-        else:
-            added = [predict.average(targets, weights)]
-            errors = Errors.of(queries.actual.to_numpy(), added[0])
-        if settings.neighbors:
-            values = classes.labels.take(targets.ravel()) if classes else targets.ravel()
-            offsets = pa.array(np.arange(len(rows) + 1) * settings.k, pa.int32())
-            lists = (self._ids.take(rows.ravel()), distances.ravel(), values)
-            added += [pa.ListArray.from_arrays(offsets, flat) for flat in lists]
-        if classes and settings.probabilities:
-            added += list(predict.shares(targets, weights, len(classes.names)).T)
-        predictions = pa.table(
-            [*queries.carried.columns, *added], [*queries.carried.column_names, *self._added]
-        )
-        exact_matches = int((distances[:, 0] <= 0).sum())
-        totals = Totals(len(rows), exact_matches, Rejects.of(queries.rejected), errors, confusion)
-        return Scored(predictions, queries.rejected, totals)
-
-
-def _overlapped(
-    function: Callable[[Queries], Scored], batches: Iterable[Queries]
-) -> Iterator[Scored]:
-    """Maps in order on other threads, while this one reads the next batch or writes the last."""
-    with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
-        running: deque[Future[Scored]] = deque()
-        for batch in batches:
-            running.append(pool.submit(function, batch))
-            if len(running) > _BATCHES_IN_FLIGHT:
+        score_run = score_run or self.score_run
+        width = self.fit.survey.width + self.settings.k + len(self._predictor.names)
+        runs = regroup(batches, batch_rows(width))
+        start = list(islice(runs, 2))
+        if len(start) < 2:
+            yield score_run(start[0] if start else [no_rows(self.fit, carried)], carried)
+            return
+        # Other threads score, while this one reads the next batch or writes the last.
+        with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
+            running: deque[Future[Scored]] = deque()
+            for run in chain(start, runs):
+                running.append(pool.submit(score_run, run, carried))
+                if len(running) > _BATCHES_IN_FLIGHT:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+
+    def score_source(self, source: Source) -> Scored:
+        """All of one source, as one result."""
+        roles, carried = self.fit.roles, carried_columns([source], self.fit)
+        return Scored.join(self.score(read_columns(source, roles, roles.of_queries), carried))
+
+    def score_run(
+        self, run: Sequence[Rows], carried: pa.Schema, own: Sequence[Integers] = ()
+    ) -> Scored:
+        """Scores batches in one search. `own` gives the reference row that each query itself is."""
+        observes = self._observer is not None
+        batches = [
+            Queries(rows, self.fit, self.settings, carried, observed=observes) for rows in run
+        ]
+        screens = [batch.screen for batch in batches]
+        points = [batch.screen.usable_points(batch.points) for batch in batches]
+        facts = pa.concat_tables(batch.screen.usable(batch.facts) for batch in batches)
+        allowed = self._finder.rules.allowed(facts)
+        if own:
+            allowed = allowed.without(
+                np.concatenate(
+                    [rows[screen.good] for rows, screen in zip(own, screens, strict=True)]
+                )
+            )
+        added, answered = self._predict(np.concatenate(points) if run[1:] else points[0], allowed)
+        if not answered.all():
+            facts = facts.filter(answered)
+            reason = NONE_ELIGIBLE if self.settings.max_distance is None else NONE_NEAR
+            marks = np.split(~answered, np.cumsum([len(usable) for usable in points[:-1]]))
+            for screen, abstains in zip(screens, marks, strict=True):
+                screen.reject_usable(abstains, reason)
+        leading = pa.concat_tables(batch.screen.usable(batch.leading) for batch in batches)
+        names = self._predictor.names
+        predictions = pa.table(
+            [*leading.columns, *added.select(names).columns], [*leading.column_names, *names]
+        )
+        rejected = pa.concat_tables(batch.rejected() for batch in batches).combine_chunks()
+        totals = Totals()
+        if self._observer:
+            features = np.sum([batch.drift for batch in batches], axis=0)
+            totals = self._observer.tally(predictions, added, facts, rejected, features)
+        return Scored(
+            predictions,
+            np.concatenate([screen.rows.numbers[screen.good] for screen in screens]),
+            rejected,
+            totals,
+        )
+
+    def _predict(
+        self, points: NDArray[np.float64], allowed: Allowed
+    ) -> tuple[pa.Table, NDArray[np.bool_]]:
+        """The added columns of the queries that have a neighbour, and which queries those are."""
+        pieces, queries = [], []
+        answered = np.zeros(len(points), dtype=bool)
+        for found in self._finder.find(points, allowed, self.settings):
+            found = found.answered()
+            answered[found.queries] = True
+            pieces.append(self._predictor.columns(found))
+            queries.append(found.queries)
+        if len(pieces) > 1:
+            return pa.concat_tables(pieces).take(np.argsort(np.concatenate(queries))), answered
+        return pieces[0] if pieces else self._predictor.no_columns(), answered

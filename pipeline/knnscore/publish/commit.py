@@ -9,7 +9,7 @@ from typing import Any
 from knnscore import storage
 from knnscore.errors import KnnscoreError
 from knnscore.publish.folder import OutputFolder
-from knnscore.publish.manifest import MANIFEST, PART_FOLDERS, Manifest, to_bytes
+from knnscore.publish.manifest import MANIFEST, PART_FOLDERS, SUMMARIES, Manifest, to_bytes
 from knnscore.publish.stage import Stage, all_present, sizes
 
 
@@ -37,7 +37,7 @@ def _publish(folder: OutputFolder, stage: Stage, sealed: Manifest) -> bool:
     store = folder.store
     store.remove(f"{folder.path}/{MANIFEST}")
     store.settle(folder.path)
-    _remove(folder, folder.parts() - sealed.paths)
+    _remove(folder, {*folder.parts(), *SUMMARIES} - sealed.paths)
     waiting = sorted(sizes(stage.folder, sealed.paths))
     store.for_each(lambda path: store.move(stage.path(path), f"{folder.path}/{path}"), waiting)
     store.tidy(f"{folder.path}/{name}" for name in PART_FOLDERS)

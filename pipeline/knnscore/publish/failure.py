@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from knnscore import storage
-from knnscore.errors import DataError, JobError, KnnscoreError, ReferenceRejected
+from knnscore.errors import DataError, GateError, JobError, KnnscoreError, ReferenceRejected
 from knnscore.publish.folder import FAILURE, OutputFolder
 from knnscore.publish.formats import part_writer
 from knnscore.publish.manifest import REJECTED_REFERENCE, to_bytes
 
-_KINDS = {kind.exit_code: kind for kind in (KnnscoreError, JobError, DataError)}
+_KINDS = {kind.exit_code: kind for kind in (KnnscoreError, JobError, DataError, GateError)}
 
 
 @contextmanager

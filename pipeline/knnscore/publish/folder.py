@@ -76,7 +76,7 @@ class OutputFolder:
         ours = {*filter(_PART.fullmatch, contents), *([MANIFEST] if manifest else [])}
         interrupted = manifest is None and bool(self.sealed_runs())
         if ours or interrupted:
-            ours.update(SUMMARIES)
+            ours.update(manifest.paths if manifest else SUMMARIES)
         strangers = sorted(contents - ours)
         strangers += [f"{_WORK}/{one}" for one in self.work_names() if not _OWN_WORK.fullmatch(one)]
         if strangers:

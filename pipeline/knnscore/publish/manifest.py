@@ -17,7 +17,9 @@ FORMAT_VERSION = 1
 
 MANIFEST = "manifest.json"
 METRICS = "metrics.json"
-SUMMARIES = (METRICS,)
+REPORT = "report.html"
+BEST = "best.toml"
+SUMMARIES = (METRICS, REPORT, BEST)
 PREDICTIONS = "predictions"
 REJECTED = "rejected"
 REJECTED_REFERENCE = "rejected_reference"
@@ -76,7 +78,7 @@ class Manifest:
 
 def fingerprint(job: Job, inputs: Inputs) -> str:
     """Equal for two runs only if their settings, input files and knnscore version are."""
-    settings = job.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT) | {"scale": job.scaling}
+    settings = job.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT | job.unused)
     identity = json.dumps([VERSION, settings, asdict(inputs)], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()
 

@@ -8,6 +8,7 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 
 from knnscore import storage
+from knnscore.metrics.statistic import Statistic
 from knnscore.metrics.totals import Totals
 from knnscore.publish.manifest import OutputFile
 
@@ -33,7 +34,7 @@ class PartId:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Receipt(Statistic):
     """Proof that some splits were scored: their files and totals. Receipts add in any order."""
 
     parts: tuple[PartId, ...] = ()
@@ -41,15 +42,6 @@ class Receipt:
     totals: Totals = field(default_factory=Totals)
     escaped: int = 0
     resumed: int = 0
-
-    def __add__(self, other: "Receipt") -> "Receipt":
-        return Receipt(
-            self.parts + other.parts,
-            self.files + other.files,
-            self.totals + other.totals,
-            self.escaped + other.escaped,
-            self.resumed + other.resumed,
-        )
 
 
 @cache

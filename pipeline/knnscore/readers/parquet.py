@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -65,7 +66,7 @@ class ParquetSource(Source):
             for batch in file.iter_batches(batch_rows(len(columns)), groups, own_names):
                 table = renamed(_repair_int96(pa.table(batch), file.schema), columns)
                 table.validate(full=True)
-                yield Rows(table, self.name, first_row)
+                yield Rows(table, self.name, first_row + np.arange(batch.num_rows))
                 first_row += batch.num_rows
             if first_row != expected:
                 raise pa.ArrowInvalid("its pages do not hold the rows that its footer counts")

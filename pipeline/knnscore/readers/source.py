@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
 
 from knnscore.readers.names import check_names
@@ -58,7 +59,8 @@ class TableSource(Source):
         table = renamed(self._table, columns)
         step = batch_rows(len(columns))
         for start in range(0, table.num_rows, step):
-            yield Rows(table.slice(start, step), None, start + 1)
+            batch = table.slice(start, step)
+            yield Rows(batch, None, start + 1 + np.arange(batch.num_rows))
 
 
 def batch_rows(columns: int) -> int:

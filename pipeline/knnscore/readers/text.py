@@ -71,7 +71,12 @@ class TextSource(Source):
             assert self.layout is not None
             table, faults = _fields(block.records, self.layout, columns)
             yield Rows(
-                table, self.name, block.first_row, block.records, faults, self.layout.notation
+                table,
+                self.name,
+                block.first_row + np.arange(table.num_rows),
+                block.records,
+                faults,
+                self.layout.notation,
             )
 
     def _blocks(self, span: Span | None) -> Iterator[Block]:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from knnscore.metrics.totals import Totals
-from knnscore.model.columns import read_columns
+from knnscore.model.evaluator import Evaluator
+from knnscore.model.roles import read_columns
 from knnscore.model.scorer import Scorer
 from knnscore.publish.formats import part_writer
 from knnscore.publish.manifest import PREDICTIONS, REJECTED
@@ -32,7 +33,7 @@ class Progress:
 
 
 def score_split(
-    split: Split, order: Order, scorer: Callable[[], Scorer], progress: Progress
+    split: Split, order: Order, scorer: Callable[[], Scorer | Evaluator], progress: Progress
 ) -> Receipt:
     """Safe to repeat: a split that has a receipt is not scored again, nor is `scorer` called."""
     stage, roles = order.stage, order.roles
@@ -40,7 +41,9 @@ def score_split(
         progress.add(receipt.totals.read)
         return replace(receipt, resumed=1)
     batches = (
-        rows for file in split.files for rows in read_columns(file, roles, roles.all, split.span)
+        rows
+        for file in split.files
+        for rows in read_columns(file, roles, roles.of_queries, split.span)
     )
     paths = [f"{kind}/{split.part.name}.{order.job.format}" for kind in (PREDICTIONS, REJECTED)]
     totals = Totals()

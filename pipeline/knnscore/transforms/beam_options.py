@@ -49,6 +49,8 @@ class _OptionParser(argparse.ArgumentParser):
     def given(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The options that differ from Beam's defaults."""
         parsed, unknown = self.parse_known_args(arguments)
+        if unknown and (name := unknown[0].partition("=")[0]) in map(flag, Job.model_fields):
+            raise JobError(f"{name} is not an option of this command.")
         if unknown:
             known = [*map(flag, Job.model_fields), *self._option_string_actions]
             raise unknown_option(unknown[0].partition("=")[0], known)

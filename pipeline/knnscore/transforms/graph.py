@@ -1,40 +1,33 @@
-"""The job as a Beam transform.
+"""The commands as Beam transforms.
 
     reference files -> fit -> chunks ============ side input ============+
                                                                          v
     groups of query files -> cut into splits -> reshuffle -> read, score, stage -> sum -> publish
 
 Only descriptions of work and receipts travel between steps. Rows stay inside the scoring step.
+Tuning has searches in place of splits, and their errors in place of receipts.
 """
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.utils.shared import Shared
 
-from knnscore.errors import counted
-from knnscore.model.reference import Fit
-from knnscore.model.scorer import Scorer
+from knnscore.model.tuning import Search, Trial, run_trials, searches
 from knnscore.plan import Plan
 from knnscore.publish.stage import Receipt
-from knnscore.readers.files import InputFile
-from knnscore.steps.broadcast import Chunk, fit_and_stage, from_chunks, to_chunks, views_needed
-from knnscore.steps.finish import finish_run
+from knnscore.steps.broadcast import Chunk, Fitted, Header, fit_and_stage, views_needed
+from knnscore.steps.finish import finish_run, finish_tuning
 from knnscore.steps.order import Order
 from knnscore.steps.score import Progress, score_split
 from knnscore.steps.splits import Group, Split, cut_group, group_files
-
-_log = logging.getLogger(__name__)
-
-_RECEIPT = "receipt"
+from knnscore.transforms.reference import PerProcess, broadcast
 
 
-class ScoreFiles(beam.PTransform):
-    """Scores a plan's query files and publishes the run."""
+class RunJob(beam.PTransform):
+    """Carries out a plan and publishes the result."""
 
     def __init__(self, plan: Plan, order: Order) -> None:
         super().__init__()
@@ -42,40 +35,47 @@ class ScoreFiles(beam.PTransform):
         self._order = order
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        plan, order = self._plan, self._order
-        count = views_needed(plan.reference, len(order.roles.features))
-        tags = [f"chunks{index}" for index in range(count)]
-        fitted = (
-            pipeline
-            | "ListReference" >> beam.Create([plan.reference])
-            | "FitReference"
-            >> beam.FlatMap(_fit, order, tags).with_outputs(_RECEIPT, *tags, main="fit")
+        plan, job = self._plan, self._order.job
+        copies = job.folds or 1 if job.command == "evaluate" else 1
+        side_inputs, reference_receipt = broadcast(
+            pipeline | "ListReference" >> beam.Create([plan.reference]),
+            partial(fit_and_stage, order=self._order),
+            views_needed(plan.reference * copies, plan.sampled.survey.width),
         )
-        fit = beam.pvalue.AsSingleton(fitted.fit)
-        views = [beam.pvalue.AsIter(fitted[tag]) for tag in tags]
+        branch = self._tune if job.command == "tune" else self._score
+        return branch(pipeline, side_inputs, reference_receipt)
+
+    def _score(
+        self, pipeline: beam.Pipeline, side_inputs: list[Any], reference_receipt: beam.PCollection
+    ) -> beam.PCollection:
+        plan, order = self._plan, self._order
         groups = group_files(plan.queries, order.job.split_size)
         receipts = (
             pipeline
             | "ListQueries" >> beam.Create(groups)
             | "CutSplits" >> beam.FlatMap(_cut, order)
             | "SpreadSplits" >> beam.Reshuffle()
-            | "ScoreSplits" >> beam.ParDo(_ScoreSplit(order), fit, *views)
+            | "ScoreSplits" >> beam.ParDo(_ScoreSplit(order), *side_inputs)
         )
         return (
-            (receipts, fitted[_RECEIPT])
+            (receipts, reference_receipt)
             | "GatherReceipts" >> beam.Flatten()
             | "SumReceipts" >> beam.CombineGlobally(_sum)
-            | "Publish" >> beam.Map(finish_run, fit, order, plan.inputs, len(groups))
+            | "Publish" >> beam.Map(finish_run, side_inputs[0], order, plan.inputs, len(groups))
         )
 
-
-def _fit(files: Sequence[InputFile], order: Order, tags: Sequence[str]) -> Iterator[Any]:
-    with order.carried_out():
-        reference, receipt = fit_and_stage(files, order)
-    yield reference.fit
-    yield beam.pvalue.TaggedOutput(_RECEIPT, receipt)
-    for index, chunk in enumerate(to_chunks(reference)):
-        yield beam.pvalue.TaggedOutput(tags[index % len(tags)], chunk)
+    def _tune(
+        self, pipeline: beam.Pipeline, side_inputs: list[Any], reference_receipt: beam.PCollection
+    ) -> beam.PCollection:
+        plan, order = self._plan, self._order
+        receipt = beam.pvalue.AsSingleton(reference_receipt)
+        return (
+            pipeline
+            | "ListSearches" >> beam.Create(searches(order.job, plan.sampled.survey))
+            | "TrySettings" >> beam.ParDo(_TrySettings(order), *side_inputs)
+            | "GatherTrials" >> beam.combiners.ToList()
+            | "Publish" >> beam.Map(finish_tuning, receipt, side_inputs[0], order, plan.inputs)
+        )
 
 
 def _cut(group: Group, order: Order) -> list[Split]:
@@ -83,35 +83,45 @@ def _cut(group: Group, order: Order) -> list[Split]:
         return cut_group(group, order.job.split_size)
 
 
-class _ScoreSplit(beam.DoFn):
-    """Builds the index when a split first needs it, once for all the threads of a process."""
-
+class _Step(beam.DoFn):
     def __init__(self, order: Order) -> None:
         self._order = order
-        self._shared = Shared()
 
     def setup(self) -> None:
         self._progress = Progress(self._order.stage)
-        self._scorer: Scorer | None = None
 
-    def process(self, split: Split, fit: Fit, *views: Iterable[Chunk]) -> Iterator[Receipt]:
-        def build() -> Scorer:
-            _log.info("Indexing %s", counted(fit.rows, "reference row"))
-            return Scorer(from_chunks(fit, chain.from_iterable(views)), self._order.job)
 
-        def scorer() -> Scorer:
-            # Beam keeps a shared object alive only until another is acquired, so hold it here.
-            self._scorer = self._scorer or self._shared.acquire(build, tag=self._order.launch)
-            return self._scorer
+class _ScoreSplit(_Step):
+    def __init__(self, order: Order) -> None:
+        super().__init__(order)
+        self._scorer = PerProcess(partial(Fitted.scorer, settings=order.job))
 
+    def process(self, split: Split, header: Header, *views: Iterable[Chunk]) -> Iterator[Receipt]:
         with self._order.carried_out():
-            receipt = score_split(split, self._order, scorer, self._progress)
+            receipt = score_split(
+                split, self._order, lambda: self._scorer.get(header, views), self._progress
+            )
         totals = receipt.totals
         counts = {"read": totals.read, "scored": totals.scored, "rejected": totals.rejects.count}
         # For the runner's own display only: a runner may count a retried split twice.
         for name, count in counts.items():
             Metrics.counter("knnscore", f"rows_{name}").inc(count)
         yield receipt
+
+
+class _TrySettings(_Step):
+    def __init__(self, order: Order) -> None:
+        super().__init__(order)
+        self._fitted: PerProcess[Fitted] = PerProcess(lambda fitted: fitted)
+
+    def process(self, search: Search, header: Header, *views: Iterable[Chunk]) -> list[Trial]:
+        job = self._order.job
+        with self._order.carried_out():
+            (whole,) = self._fitted.get(header, views).references
+            assert header.folds is not None
+            trials = list(run_trials(search, whole, header.folds, job))
+            self._progress.add(round(whole.fit.rows * (job.holdout or 1 / (job.folds or 1))))
+        return trials
 
 
 def _sum(receipts: Iterable[Receipt]) -> Receipt:

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 # One of our errors, as it stands in the traceback that a runner passes back.
 _OWN_ERROR = re.compile(
-    r"knnscore\.errors\.(JobError|DataError|KnnscoreError): (.+?) \[while running"
+    r"knnscore\.errors\.(JobError|DataError|GateError|KnnscoreError): (.+?) \[while running"
 )
 
 

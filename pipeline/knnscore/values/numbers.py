@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from knnscore.errors import DataError, quoted
 from knnscore.schema import Notation, Rows
-from knnscore.values.types import decoded, is_number, is_text
+from knnscore.values.types import as_text, decoded, is_number, is_text
 
 _MISSING = (
     *("", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n"),
@@ -37,6 +37,10 @@ class Numbers:
 
     values: NDArray[np.float64]
     text: NDArray[np.bool_]
+
+    @classmethod
+    def plain(cls, values: NDArray[np.float64]) -> "Numbers":
+        return cls(values, np.zeros(len(values), dtype=bool))
 
 
 def can_hold_numbers(kind: pa.DataType) -> bool:
@@ -65,9 +69,21 @@ def read_numbers(rows: Rows, name: str) -> Numbers:
     return _written_by_people(pc.utf8_lower(pc.utf8_trim_whitespace(column)), rows, name)
 
 
+def read_truths(rows: Rows, name: str) -> Numbers:
+    """Reads true and false, typed or written, or 1 and 0, as 1 and 0."""
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(as_text(rows.table[name])))
+    position = pc.index_in(text, pa.array(["false", "true", "0", "1", "0.0", "1.0"]))
+    values = _plain(position).values % 2
+    return Numbers(values, np.isnan(values) & ~is_missing(text))
+
+
+def is_missing(text: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Marks the nulls, and the trimmed texts that people write where they have no value."""
+    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array([*_MISSING, None])))
+
+
 def _plain(column: pa.ChunkedArray) -> Numbers:
-    values = column.cast(pa.float64(), safe=False).to_numpy()
-    return Numbers(values, np.zeros(len(values), dtype=bool))
+    return Numbers.plain(column.cast(pa.float64(), safe=False).to_numpy())
 
 
 def _written_by_people(text: pa.ChunkedArray, rows: Rows, name: str) -> Numbers:
@@ -85,8 +101,7 @@ def _written_by_people(text: pa.ChunkedArray, rows: Rows, name: str) -> Numbers:
                 'Say which mark starts the decimals, with --decimal "." or --decimal ",".'
             )
         values = np.where(np.isnan(values), otherwise, values)
-    missing = pc.is_in(text, pa.array([*_MISSING, None])).to_numpy()
-    return Numbers(values, np.isnan(values) & ~missing)
+    return Numbers(values, np.isnan(values) & ~is_missing(text))
 
 
 def _with_mark(text: pa.ChunkedArray, mark: str) -> NDArray[np.float64]:

@@ -22,6 +22,11 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_vector(kind: pa.DataType) -> bool:
+    lists = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(is_list(kind) for is_list in lists) and is_number(kind.value_type)
+
+
 # Within one of these families a wider type holds every value of the narrower ones.
 _FAMILIES = (
     pa.types.is_signed_integer,

@@ -1,0 +1,93 @@
+"""Two things that change what "nearest" means: columns of categories, and ranges of rank."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knnscore_kernels.arrays import Array, Floats, Integers, sample
+from knnscore_kernels.contract import MAX_CODE
+
+# How much, beside the widest column, time counts in choosing where to split a box.
+_TIME_SPREAD = 1.0
+
+
+class Categories:
+    """Columns of whole codes, each of which adds its weight to a distance if the codes differ.
+
+    Codes are set twice their weight apart, and every gap is cut down to its column's cap. A
+    capped gap still grows with the gap itself, so boxes bound it just as they bound any other.
+    """
+
+    def __init__(self, weights: Mapping[int, float], columns: int) -> None:
+        self.caps = np.full(columns, np.inf)
+        self._columns = list(weights)
+        self.caps[self._columns] = list(weights.values())
+        if not all(0 <= weight < 1e150 for weight in weights.values()):
+            raise ValueError("a category's weight must be from 0 to 1e150")
+
+    def set_apart(self, rows: Floats) -> None:
+        """Turns the codes of [N, D] rows, in place, into coordinates."""
+        codes = rows[:, self._columns]
+        if (np.abs(codes) > MAX_CODE).any() or (np.rint(codes) != codes).any():
+            raise ValueError(f"a category's codes must be whole numbers within {MAX_CODE}")
+        rows[:, self._columns] = codes * (2 * self.caps[self._columns])
+
+
+class Ranks:
+    """A rank for each distinct row, by which a query may restrict its neighbours to a range.
+
+    `groups` numbers runs of ranks that ranges stay within. It affects speed alone.
+    """
+
+    def __init__(self, ranks: Integers, groups: Integers, copies: Integers | None) -> None:
+        self.of_rows, self._groups = ranks, groups
+        self._order = np.argsort(ranks, kind="stable")
+        self._sorted = ranks[self._order]
+        counts = np.ones(len(ranks), np.int64) if copies is None else copies[self._order]
+        self._copies_before = np.append(0, np.cumsum(counts))
+
+    def sizes(self, within: Integers) -> tuple[Integers, Integers]:
+        """How many distinct rows, and how many rows in all, each of [Q, 2] ranges holds."""
+        low, high = np.searchsorted(self._sorted, within).T
+        return high - low, self._copies_before[high] - self._copies_before[low]
+
+    def members(self, within: Integers) -> tuple[Integers, Integers]:
+        """Every pair of a range's number, ascending, and a distinct row in that range."""
+        low, high = np.searchsorted(self._sorted, within).T
+        owners = np.repeat(np.arange(len(within)), high - low)
+        return owners, self._order[np.arange(len(owners)) + (high - np.cumsum(high - low))[owners]]
+
+    def guide(self, points: Array) -> Array:
+        """[N, D] points with columns added, so that boxes part the groups, and early from late."""
+        spreads = sample(points, 1024).std(axis=0, dtype=np.float64)
+        widest, spread = points[:, spreads.argmax()], spreads.max() or 1.0
+        sizes = np.bincount(self._groups)
+        earlier = (
+            np.searchsorted(self._sorted, self.of_rows) - (np.cumsum(sizes) - sizes)[self._groups]
+        )
+        lateness = earlier / sizes[self._groups] * spread * _TIME_SPREAD
+        # A split that falls inside a group then still parts it in space.
+        apart = self._groups * (1000 * spread) + np.clip(widest, -100 * spread, 100 * spread)
+        return np.column_stack([points, lateness, apart if len(sizes) > 1 else 0 * apart])
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """What a filter must know beside the rows. Most references have neither."""
+
+    caps: Floats | None = None
+    ranks: Ranks | None = None
+
+
+def whole_numbers(values: ArrayLike, shape: tuple[int, ...], name: str) -> Integers:
+    """Checks ranks, groups or ranges."""
+    array = np.asarray(values)
+    if array.shape != shape or array.dtype.kind not in "iu":
+        raise ValueError(
+            f"{name} must be integers of shape {shape}, not {array.dtype} {array.shape}"
+        )
+    if array.size and not (array.min() >= 0 and array.max() < 2**31):
+        raise ValueError(f"{name} must be from 0 to 2**31 - 1")
+    return array.astype(np.int64)

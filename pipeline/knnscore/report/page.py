@@ -1,0 +1,97 @@
+"""Puts a report's verdict, charts and tables on one page."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from knnscore.errors import KnnscoreError, counted, figure
+from knnscore.job import Job
+from knnscore.metrics.totals import Totals
+from knnscore.model.reference import Fit
+from knnscore.report import charts, tables
+from knnscore.report.verdict import Headline, Verdict, headlines, judge
+from knnscore.version import VERSION
+
+
+def run_page(
+    job: Job, fit: Fit, totals: Totals, metrics: Mapping[str, Any], refusal: KnnscoreError | None
+) -> str:
+    """For `run` and `evaluate`. `refusal` is why the run was not published, if it was not."""
+    sections = {
+        "Predictions": [*charts.prediction_charts(fit, totals), *tables.class_table(metrics)],
+        "Slices": list(tables.slice_tables(metrics)),
+        "Drift": [*tables.drift_table(metrics), *charts.distance_chart(totals.drift)],
+        "Rows set aside": list(tables.reject_tables(metrics)),
+    }
+    return _render(
+        job,
+        fit,
+        judge(metrics, refusal),
+        list(headlines(metrics)),
+        sections,
+        tables.miss_rows(totals.misses),
+    )
+
+
+def tuning_page(job: Job, fit: Fit, metrics: Mapping[str, Any]) -> str:
+    ranking = metrics["ranking"]
+    best = ranking[0]
+    score = (
+        Headline("RMSE", figure(best["rmse"]))
+        if "rmse" in best
+        else Headline("Accuracy", f"{best['accuracy']:.2%}")
+    )
+    chosen = [
+        Headline(label, str(best[key]))
+        for key, label in (
+            ("k", "k"),
+            ("weights", "Weights"),
+            ("metric", "Metric"),
+            ("scale", "Scaling"),
+        )
+    ]
+    note = "They are in best.toml. Having been picked on these rows, they may do a little worse on new ones."
+    verdict = Verdict("fine", f"The best of {counted(len(ranking), 'setting')}", [note])
+    sections = {
+        "Settings compared": [charts.tuning_chart(ranking), tables.ranking_table(ranking)],
+        "Rows set aside": list(tables.reject_tables(metrics)),
+    }
+    return _render(job, fit, verdict, [score, *chosen], sections, [])
+
+
+def _render(
+    job: Job,
+    fit: Fit,
+    verdict: Verdict,
+    figures: list[Headline],
+    sections: Mapping[str, list[Any]],
+    misses: list[dict[str, Any]],
+) -> str:
+    action = {"run": "Scoring", "evaluate": "Evaluating", "tune": "Tuning"}[job.command]
+    return _template().render(
+        title=f"{action} {job.target}",
+        context=[
+            job.date.isoformat(),
+            f"reference of {counted(fit.read, 'row')}",
+            *([job.evaluation] if job.command != "run" else []),
+        ],
+        verdict=verdict,
+        headlines=figures,
+        sections={title: items for title, items in sections.items() if items},
+        misses=misses,
+        settings=tables.settings_rows(job, fit),
+        version=VERSION,
+        # Read from the package, since importing Plotly's Python side would only cost time.
+        plotly=(resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8"),
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("knnscore.report", "")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    ).get_template("page.html")
