@@ -2,21 +2,27 @@
 
 import argparse
 
+from benchmarks import scoring
+from benchmarks.job import paths
+from benchmarks.job import race as job_race
 from benchmarks.kernel import limits, race
 from benchmarks.kernel.workloads import WORKLOADS
 
 
 def main() -> None:
-    suites = ["race", *limits.SUITES]
+    suites = {
+        "kernel": lambda: race.run([WORKLOADS[name] for name in options.workload]),
+        **limits.SUITES,
+        **job_race.SUITES,
+        **scoring.SUITES,
+        **paths.SUITES,
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--suite", nargs="+", choices=suites, default=["race"])
+    parser.add_argument("--suite", nargs="+", choices=suites, default=list(suites))
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options = parser.parse_args()
     for suite in options.suite:
-        if suite == "race":
-            race.run([WORKLOADS[name] for name in options.workload])
-        else:
-            limits.SUITES[suite]()
+        suites[suite]()
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ def _blas_kernels() -> str:
     from threadpoolctl import threadpool_info
 
     return "; ".join(
-        f"{Path(pool['filepath']).parent.name} {pool.get('architecture')}, {pool['num_threads']} threads"
+        f"{Path(pool['filepath']).parent.name} {pool.get('architecture')} x {pool['num_threads']}"
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     )

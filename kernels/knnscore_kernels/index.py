@@ -162,8 +162,8 @@ class Index:
             for answers in self._ranking.among_all(queries, waiting, k):
                 distances[answers.queries], neighbours[answers.queries] = answers[1:]
         else:
-            for query in waiting:
-                self._answer_directly(query[None], queries, within, distances, neighbours)
+            for query in waiting[:, None]:
+                self._answer_directly(query, queries, within, distances, neighbours)
 
     def _answer_directly(
         self,

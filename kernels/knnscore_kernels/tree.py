@@ -47,14 +47,16 @@ class Tree:
         ranks, caps = restrictions.ranks, self._frame.caps
         self._order = kd_order(ranks.guide(points) if ranks else points, LANES)
         count, columns = points.shape
+        # Spare lanes stay out of reach by an infinite gap, so one column must have no cap.
+        columns += caps is not None and bool(np.isfinite(caps).all())
         # Small references cost little to pad, and then share one compiled search.
         self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
         self._levels = tuple(
             map(as_tensor, _levels(self._grouped(points.take(self._order, axis=0), count)))
         )
-        self._caps = (
-            () if caps is None else (as_tensor(self._grouped(caps[None], 1)[0, ..., None]),)
-        )
+        self._caps: tuple[tf.Tensor, ...] = ()
+        if caps is not None:
+            self._caps = (as_tensor(self._grouped(caps[None], 1, np.inf)[0, ..., None]),)
         self._ranks = _rank_levels(ranks.of_rows[self._order]) if ranks else ()
         self._spills_cache = points.nbytes > _CACHED_BYTES
 
@@ -99,9 +101,9 @@ class Tree:
         dtype = self._levels[-1].dtype
         return Layout(self._frame.norm, dtype, position_bits, batch, batch * (LANES + 1))
 
-    def _grouped(self, points: Array, count: int) -> Array:
+    def _grouped(self, points: Array, count: int, fill: float = 0) -> Array:
         groups, size = self._groups
-        return padded(points, count, groups * size).reshape(count, groups, size)
+        return padded(points, count, groups * size, fill=fill).reshape(count, groups, size)
 
 
 def _levels(points: Array) -> list[Array]:

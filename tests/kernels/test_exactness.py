@@ -23,7 +23,7 @@ def with_rows(table, rows, values):
 
 
 def shell(table, random):
-    """Rows whose distances from the queries, by either norm, differ only near float32's last bit."""
+    """Rows whose distances from the queries, by either norm, differ in float32's last bits."""
     signs = random.choice([-1, 1], table.shape)
     rows = random.permuted(np.tile(table[0], (len(table), 1)), axis=1) * signs
     rows *= 1 + 1e-5 * random.random((len(table), 1))

@@ -58,6 +58,17 @@ def test_category_adds_its_weight_in_its_columns_place(metric, weight):
     np.testing.assert_array_equal(distances, np.sort(direct)[:, :5])
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(3, 1), (40, 8), (1100, 3), (1100, 16)])
+def test_reference_may_be_all_categories(rows, columns):
+    codes = np.random.default_rng(0).integers(50, size=(rows + 60, columns))
+    reference, queries = codes[60:], codes[:60]
+    direct = (queries[:, None] != reference).sum(axis=2)
+    index = Index(reference, "l1", categories=dict.fromkeys(range(columns), 1))
+    distances, found = index.search(queries, 3)
+    np.testing.assert_array_equal(found, np.argsort(direct, kind="stable")[:, :3])
+    np.testing.assert_array_equal(distances, np.sort(direct)[:, :3])
+
+
 def test_scan_takes_a_k_past_the_limit():
     points = np.random.default_rng(0).integers(9, size=(3003, 2)).astype(float)
     reference, queries, k = points[3:], points[:3], MAX_K + 500

@@ -26,7 +26,7 @@ def test_model_gives_what_the_pipeline_publishes(work):
     pd.testing.assert_frame_equal(
         result.predictions.drop(columns="source_file").reset_index(drop=True), published
     )
-    assert result.metrics == outcome.metrics
+    assert result.metrics | {"gates": []} == outcome.metrics
 
 
 def test_frames_keep_their_index_and_column_types():

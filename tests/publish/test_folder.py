@@ -22,7 +22,13 @@ def test_folder_holds_exactly_what_the_manifest_lists(work):
     stored = {path: len(content) for path, content in work.snapshot().items()}
     assert stored.pop("manifest.json")
     assert stored == files
-    assert sorted(os.listdir("out")) == ["manifest.json", "metrics.json", "predictions", "rejected"]
+    assert sorted(os.listdir("out")) == [
+        "manifest.json",
+        "metrics.json",
+        "predictions",
+        "rejected",
+        "report.html",
+    ]
 
 
 def test_rerun_with_fewer_parts_leaves_no_stale_rows(work):

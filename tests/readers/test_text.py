@@ -28,7 +28,9 @@ SAVED_AS = {
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": "sep=;\n"
     + CLEAN.replace(",", ";").replace(".", ",").replace("1300", "1.300"),
-    "quoted decimal commas": 'key,rooms,age,y\nh1,3,"10,5","100,5"\nh2,5,"2,25",200\nh3,4,40,"1300,25"',
+    "quoted decimal commas": (
+        'key,rooms,age,y\nh1,3,"10,5","100,5"\nh2,5,"2,25",200\nh3,4,40,"1300,25"'
+    ),
     "thousands": CLEAN.replace("1300.25", '"1,300.25"'),
     "aligned": "  " + CLEAN.replace(",", "   ").replace("\n", " \n  "),
     "aligned under a comment mark": "# " + CLEAN.replace(",", " "),

@@ -78,6 +78,21 @@ def test_rows_come_out_with_a_schema_that_survives_a_shuffle():
         assert_that(seen, equal_to([(1, Timestamp(20), [0], 0), (2, Timestamp(60), [1], 1)]))
 
 
+def test_fields_whose_type_beam_cannot_tell_go_by_their_values():
+    records = [{"key": 7, "x": 2}, {"key": 8, "x": 8.5}, {"key": 9, "x": "abc"}]
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        rows = (
+            pipeline
+            | beam.Create(records)
+            | beam.Select(key=lambda r: r["key"], x=lambda r: r["x"])
+        )
+        result = rows | Score(pa.table({"x": [1, 9], "y": ["a", "b"]}), target="y", id="key", k=1)
+        scored = result.scored | beam.Reshuffle() | beam.Map(lambda row: (row.key, row.prediction))
+        assert_that(scored, equal_to([(7, "a"), (8, "b")]), label="Scored")
+        rejected = result.rejected | beam.Map(lambda row: row.key)
+        assert_that(rejected, equal_to([9]), label="Rejected")
+
+
 def test_rows_that_lack_a_feature_fail_while_the_pipeline_is_built():
     rows = (
         beam.Pipeline(FnApiRunner()) | beam.Create([1.0]) | beam.Map(lambda x: beam.Row(z=float(x)))

@@ -15,7 +15,7 @@ _COMMANDS = {
     "run": "Score query files against a reference, and publish predictions and metrics.",
     "check": "Validate a job, its files' headers and a sample of their rows. Writes nothing.",
     "evaluate": "Score a labelled table against itself, to see how good a job is.",
-    "tune": "Rank k, weights, metric and scaling on a labelled table; write the best as a job file.",
+    "tune": "Rank k, weights, metric and scaling on a labelled table; save the best job.",
 }
 _PATHS = ("reference", "queries", "output")
 _REPEATABLE = ("reference", "queries", "require")

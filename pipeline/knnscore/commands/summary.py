@@ -51,10 +51,8 @@ def _quality(metrics: Mapping[str, Any]) -> Facts:
             yield "Intervals", f"{width} wide; they hold {metrics['coverage']:.1%} of the targets"
     else:
         tally = f"{metrics['correct']:,} right, {metrics['wrong']:,} wrong"
-        yield (
-            "Accuracy",
-            f"{metrics['accuracy']:.2%} ({tally}; the commonest class alone: {baseline['accuracy']:.2%})",
-        )
+        guess = f"the commonest class alone: {baseline['accuracy']:.2%}"
+        yield "Accuracy", f"{metrics['accuracy']:.2%} ({tally}; {guess})"
         yield "Macro F1", f"{metrics['macro_f1']:.4f}"
         if metrics["roc_auc"] is not None:
             yield "ROC AUC", f"{metrics['roc_auc']:.4f}"

@@ -11,7 +11,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class LogBins:
-    """Bins whose edges grow by `step`. The first holds all below `low`, the last all past `high`."""
+    """Bins whose edges grow by `step`. The outer two hold all below `low` and past `high`."""
 
     low: float
     high: float

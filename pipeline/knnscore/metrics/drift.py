@@ -22,7 +22,7 @@ _SHIFTED_PSI = 0.25
 
 @dataclass(frozen=True)
 class Yardstick:
-    """Bins for one feature's unscaled values: its deciles, or its nine commonest codes and the rest.
+    """Bins for one feature's unscaled values: deciles, or the nine commonest codes and the rest.
 
     `slots` maps a value's place among the `edges`, or else its code plus one, to its count.
     """
@@ -56,7 +56,7 @@ class Yardstick:
             counts = np.bincount(self.slots[values.astype(np.int64) + 1], minlength=_SLOTS)
         else:
             # A dozen passes of comparison beat a binary search, whose branches are mispredicted.
-            above = [len(values), *(np.count_nonzero(values > edge) for edge in self.edges), 0]
+            above = [len(values), *(int(np.count_nonzero(values > one)) for one in self.edges), 0]
             counts = np.zeros(_SLOTS, np.int64)
             counts[self.slots] = -np.diff(above)
         counts[_GAPS] = np.count_nonzero(gaps)

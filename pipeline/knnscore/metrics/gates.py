@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,10 +55,18 @@ class Gate:
         value = dict(figures(metrics)).get(self.name)
         passed = value is not None and _COMPARISONS[self.comparison](value, self.limit)
         return {
-            "require": f"{self.name} {self.comparison} {self.limit:g}",
+            "require": f"{self.name} {self.comparison} {self.limit:.15g}",
             "value": value,
             "passed": passed,
         }
+
+
+def failures(verdicts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """A sentence for each verdict of `Gate.judge` that is a failure."""
+    for gate in verdicts:
+        if not gate["passed"]:
+            value = "null" if gate["value"] is None else f"{gate['value']:.7g}"
+            yield f"The gate {gate['require']} failed: the figure is {value}."
 
 
 def figures(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:

@@ -119,7 +119,7 @@ class Coverage(Statistic):
 
 @dataclass(frozen=True)
 class Shapes(Statistic):
-    """Counts for the report's charts. `pairs` is [actual, predicted]; `residuals` is [sign, size]."""
+    """Counts for the charts. `pairs` is [actual, predicted]; `residuals` is [sign, size]."""
 
     predicted: Counts = no_counts()
     pairs: Counts = no_counts()

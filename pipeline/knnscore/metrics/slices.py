@@ -26,7 +26,7 @@ class Slices(Statistic):
 
     @classmethod
     def of(cls, values: pa.Array, errors: Floats) -> "Slices":
-        """One batch. An error is NaN for an unlabelled row, and 1 or 0 for a wrong or right class."""
+        """One batch. An error is NaN without a label, and 1 or 0 for a wrong or right class."""
         encoded = values.fill_null(_NO_VALUE).dictionary_encode()
         labelled = ~np.isnan(errors)
         errors = np.where(labelled, errors, 0)

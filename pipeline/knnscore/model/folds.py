@@ -64,6 +64,6 @@ def training_sides(whole: Reference, folds: Folds, job: Job) -> Sequence[Referen
     """The reference for each fold, scaled on its own rows alone. `whole` is unscaled."""
     if job.k > (rows := folds.fewest_neighbors(whole)):
         raise JobError(
-            f"-k is {job.k}, but only {counted(rows, 'row')} can be neighbours once some are left out."
+            f"-k is {job.k}, but only {counted(rows, 'row')} remain once some are left out."
         )
     return [whole.scaled(job, ~held) for held in folds.held_out(whole)] or [whole.scaled(job)]

@@ -42,7 +42,7 @@ class Observer:
         rejected: pa.Table,
         features: NDArray[np.int64],
     ) -> Totals:
-        """The first three tables have a row for each scored query. `features` counts their drift."""
+        """The first three tables have a row for each scored query. `features` counts drift."""
         nearest = pc.list_element(added[CLOSEST_DISTANCES], 0).to_numpy()
         totals = Totals(
             scored=len(nearest),

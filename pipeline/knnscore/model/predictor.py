@@ -68,7 +68,7 @@ class Predictor:
         return combine(targets, weights), targets, weights
 
     def columns(self, found: Neighbors) -> pa.Table:
-        """A row for each query, which must have a neighbour: `names`, then those for the metrics."""
+        """A row for each query, which must have a neighbour: `names`, then the metrics' own."""
         settings, classes = self.settings, self._classes
         estimate, targets, weights = self.estimate(found)
         added = [estimate]

@@ -84,7 +84,7 @@ def survey_reference(sources: Sequence[Source], roles: Roles, settings: Settings
         )
     if survey.width > limits.MAX_COLUMNS:
         raise JobError(
-            f"The features hold {survey.width:,} numbers a row; the limit is {limits.MAX_COLUMNS:,}."
+            f"The features hold {survey.width:,} numbers; the limit is {limits.MAX_COLUMNS:,}."
         )
     survey.check_types(sources)
     return survey

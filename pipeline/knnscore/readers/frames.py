@@ -26,13 +26,13 @@ def table_source(name: str, table: Any, needed: Collection[str] | None = None) -
         )
     wanted = None if needed is None else set(map(fold, needed))
     columns = [
-        _to_arrow(series) if wanted is None or fold(str(label)) in wanted else pa.nulls(len(table))
+        to_arrow(series) if wanted is None or fold(str(label)) in wanted else pa.nulls(len(table))
         for label, series in table.items()
     ]
     return TableSource(name, pa.table(columns, [str(label) for label in table.columns]))
 
 
-def _to_arrow(series: "pd.Series") -> pa.Array:
+def to_arrow(series: "pd.Series") -> pa.Array:
     try:
         return pa.array(series)
     except (pa.ArrowException, OverflowError):

@@ -1,4 +1,4 @@
-"""The report's charts, as Plotly figures in plain dicts. The page's script gives them their look."""
+"""The report's charts, as Plotly figures in plain dicts. The page's script styles them."""
 
 import html
 from collections import defaultdict
@@ -214,7 +214,7 @@ def distance_chart(drift: Drift) -> Iterator[Chart]:
         name: np.histogram(np.minimum(DISTANCES.middles, reach), edges, weights=counts)[0]
         for name, counts in (("Reference rows", drift.usual), ("Queries", drift.nearest))
     }
-    caption = "If queries lie farther out than the reference's own rows, it holds little that is like them."
+    caption = "If queries lie farther out than the reference's own rows, it has few like them."
     yield Chart(
         "Distance to the nearest neighbour",
         caption,

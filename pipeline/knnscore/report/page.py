@@ -15,12 +15,14 @@ from knnscore.report import charts, tables
 from knnscore.report.verdict import Headline, Verdict, headlines, judge
 from knnscore.version import VERSION
 
+Sections = dict[str, list[charts.Chart | tables.Table]]
+
 
 def run_page(
     job: Job, fit: Fit, totals: Totals, metrics: Mapping[str, Any], refusal: KnnscoreError | None
 ) -> str:
     """For `run` and `evaluate`. `refusal` is why the run was not published, if it was not."""
-    sections = {
+    sections: Sections = {
         "Predictions": [*charts.prediction_charts(fit, totals), *tables.class_table(metrics)],
         "Slices": list(tables.slice_tables(metrics)),
         "Drift": [*tables.drift_table(metrics), *charts.distance_chart(totals.drift)],
@@ -53,9 +55,9 @@ def tuning_page(job: Job, fit: Fit, metrics: Mapping[str, Any]) -> str:
             ("scale", "Scaling"),
         )
     ]
-    note = "They are in best.toml. Having been picked on these rows, they may do a little worse on new ones."
+    note = "They are in best.toml. Picked on these rows, they may do a little worse on new ones."
     verdict = Verdict("fine", f"The best of {counted(len(ranking), 'setting')}", [note])
-    sections = {
+    sections: Sections = {
         "Settings compared": [charts.tuning_chart(ranking), tables.ranking_table(ranking)],
         "Rows set aside": list(tables.reject_tables(metrics)),
     }
@@ -67,7 +69,7 @@ def _render(
     fit: Fit,
     verdict: Verdict,
     figures: list[Headline],
-    sections: Mapping[str, list[Any]],
+    sections: Sections,
     misses: list[dict[str, Any]],
 ) -> str:
     action = {"run": "Scoring", "evaluate": "Evaluating", "tune": "Tuning"}[job.command]

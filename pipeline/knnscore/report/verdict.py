@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from knnscore.errors import GateError, KnnscoreError, counted, figure, listed
+from knnscore.metrics.gates import failures
 
 _NOTABLE_SHARE = 0.01
 _FAR_SHARE = 0.1
@@ -48,10 +49,7 @@ def judge(metrics: Mapping[str, Any], refusal: KnnscoreError | None) -> Verdict:
 
 def _findings(metrics: Mapping[str, Any]) -> Iterator[str]:
     rows, drift, baseline = metrics["rows"], metrics["drift"], metrics["baseline"]
-    for gate in metrics["gates"]:
-        if not gate["passed"]:
-            value = "unknown" if gate["value"] is None else figure(gate["value"])
-            yield f"The gate {gate['require']} failed: the figure is {value}."
+    yield from failures(metrics["gates"])
     if not rows["read"]:
         yield "There were no rows to score."
     if baseline and (
@@ -68,7 +66,7 @@ def _findings(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield f"{rows['rejected'] / rows['read']:.1%} of the rows got no prediction."
     if metrics["exact_matches"] > _NOTABLE_SHARE * rows["scored"] and rows["labelled"]:
         share = metrics["exact_matches"] / rows["scored"]
-        yield f"{share:.1%} of the rows have an exact twin in the reference, which flatters the metrics."
+        yield f"{share:.1%} of the rows have a twin in the reference, flattering the metrics."
 
 
 def headlines(metrics: Mapping[str, Any]) -> Iterator[Headline]:
@@ -113,7 +111,8 @@ def _amounts(metrics: Mapping[str, Any]) -> Iterator[Headline]:
 
 def _classes(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     low, high = metrics["confidence_intervals"]["accuracy"]
-    note = f"95% CI {low:.1%} to {high:.1%}\nguessing the commonest: {metrics['baseline']['accuracy']:.1%}"
+    guess = metrics["baseline"]["accuracy"]
+    note = f"95% CI {low:.1%} to {high:.1%}\nguessing the commonest: {guess:.1%}"
     yield Headline("Accuracy", f"{metrics['accuracy']:.1%}", note)
     yield Headline(
         "Balanced accuracy", f"{metrics['balanced_accuracy']:.1%}", "every class counts equally"

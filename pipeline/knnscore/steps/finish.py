@@ -9,7 +9,7 @@ from typing import Any
 from knnscore import storage
 from knnscore.errors import DataError, GateError, JobError, KnnscoreError
 from knnscore.job.loading import as_toml
-from knnscore.metrics.gates import Gate
+from knnscore.metrics.gates import Gate, failures
 from knnscore.metrics.totals import Totals
 from knnscore.model.summary import query_metrics, reference_metrics
 from knnscore.model.tuning import Trial, rank
@@ -118,11 +118,7 @@ def _refusal(totals: Totals, metrics: dict[str, Any], order: Order) -> KnnscoreE
         return no_query_rows(job)
     if complaint := totals.rejects.excess(totals.read, job.max_rejected, "query row"):
         return DataError(f"{complaint}\nThey are listed in {stage.path(REJECTED)}")
-    failed = [
-        f"The gate {gate['require']} failed: the figure is {'null' if gate['value'] is None else format(gate['value'], '.7g')}."
-        for gate in metrics["gates"]
-        if not gate["passed"]
-    ]
+    failed = list(failures(metrics["gates"]))
     where = f"Nothing was published. {METRICS} and {REPORT} are in {stage.folder}"
     return GateError("\n".join([*failed, where])) if failed else None
 

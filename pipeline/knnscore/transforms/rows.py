@@ -6,12 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from apache_beam.typehints import schemas
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import Timestamp
 
 from knnscore.errors import JobError, quoted
+from knnscore.readers.frames import to_arrow
 from knnscore.readers.names import fold
 
 _ROWS_A_BATCH = 16_384
@@ -22,6 +24,8 @@ _ARROW_TYPES: dict[Any, pa.DataType] = {
     bytes: pa.binary(),
     bool: pa.bool_(),
     Timestamp: pa.timestamp("us", "UTC"),
+    # Beam often cannot tell a field's type. Its values then decide it, batch by batch.
+    Any: pa.null(),
 }
 _BEAM_TYPES = {arrow: kind for kind, arrow in _ARROW_TYPES.items()} | {pa.large_string(): str}
 
@@ -53,18 +57,23 @@ def _beam_type(name: str, kind: pa.DataType) -> Any:
         return Sequence[_beam_type(name, kind.value_type)]  # type: ignore[misc]
     if kind not in _BEAM_TYPES:
         raise JobError(f"The column {quoted(name)} has type {kind}, which a Beam row cannot hold.")
-    return _BEAM_TYPES[kind] | None
+    return Any if pa.types.is_null(kind) else _BEAM_TYPES[kind] | None
 
 
 def to_tables(rows: beam.PCollection, schema: pa.Schema) -> beam.PCollection:
     def column(batch: list[Any], field: pa.Field) -> pa.Array:
         values = [getattr(row, field.name) for row in batch]
-        if pa.types.is_timestamp(field.type):
+        kind = field.type
+        if pa.types.is_null(kind):
+            if not isinstance(next((one for one in values if one is not None), None), Timestamp):
+                return to_arrow(pd.Series(values, dtype=object))
+            kind = _ARROW_TYPES[Timestamp]
+        if pa.types.is_timestamp(kind):
             values = [None if value is None else value.micros for value in values]
-        return pa.array(values, field.type)
+        return pa.array(values, kind)
 
     def pack(batch: list[Any]) -> Any:
-        return pa.table([column(batch, field) for field in schema], schema=schema)
+        return pa.table([column(batch, field) for field in schema], schema.names)
 
     return rows | "BatchRows" >> beam.BatchElements(_ROWS_A_BATCH, _ROWS_A_BATCH) | beam.Map(pack)
 

@@ -20,6 +20,7 @@ from knnscore.plan import fit_sample, open_reference
 from knnscore.publish.folder import is_output
 from knnscore.readers.frames import table_source
 from knnscore.readers.listing import list_files
+from knnscore.readers.names import fold
 from knnscore.readers.source import Source, TableSource
 from knnscore.schema import Roles
 from knnscore.steps.broadcast import Chunk, Fitted, Header, views_needed
@@ -71,9 +72,11 @@ class Score(beam.PTransform):
         whole = fit_reference(sources, roles, settings)[0] if settings.probabilities else sample
         predictor = Predictor(whole.fit, whole.table, settings)
         added = predictor.no_columns().select(predictor.names).schema
+        scored = _row_fields([*empty.leading.schema, *added], row_schema)
+        rejected = _row_fields(empty.rejected().schema, row_schema)
         return Outputs(
-            to_rows(tables.scored, "ScoredRows", _without_origin([*empty.leading.schema, *added])),
-            to_rows(tables[_REJECTED], "RejectedRows", _without_origin(empty.rejected().schema)),
+            to_rows(tables.scored, "ScoredRows", scored),
+            to_rows(tables[_REJECTED], "RejectedRows", rejected),
         )
 
     def _sources(self) -> Sequence[Source]:
@@ -102,5 +105,11 @@ class _ScoreTable(beam.DoFn):
             yield beam.pvalue.TaggedOutput(_REJECTED, scored.rejected)
 
 
-def _without_origin(fields: Iterable[pa.Field]) -> pa.Schema:
-    return pa.schema(field for field in fields if field.name not in ORIGIN.names)
+def _row_fields(fields: Iterable[pa.Field], given: pa.Schema) -> pa.Schema:
+    """Without the origin, and untyped where the field that they copy is."""
+    untyped = {fold(field.name) for field in given if pa.types.is_null(field.type)}
+    return pa.schema(
+        field.with_type(pa.null()) if fold(field.name) in untyped else field
+        for field in fields
+        if field.name not in ORIGIN.names
+    )

@@ -1,0 +1,1 @@
+"""What users wait for: whole processes, from input files to published output."""
