@@ -1,30 +1,56 @@
-"""Shares the queries of one search among threads."""
+"""Shares work among threads: the queries of one search, or the rows of a large reference."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from knnscore_kernels.arrays import round_up, spans
+import numpy as np
+
+from knnscore_kernels.arrays import Array, round_up, row_blocks, spans
 
 _QUERIES_WORTH_A_THREAD = 256
+_VALUES_WORTH_THREADS = 1 << 22
+
+_searches: set[object] = set()
 
 
 def in_batches(
     answer: Callable[[slice], None], count: int, largest: int, threads: int | None
 ) -> None:
-    """Calls `answer` on slices of at most `largest` that cover `count` queries."""
-    threads = max(min(threads or _cores(), count // _QUERIES_WORTH_A_THREAD), 1)
-    # Equal batches, as many for each thread, so that all finish together.
-    parts = round_up(max(-(-count // largest), 1), threads)
-    batches = spans(count, -(-count // parts))
+    """Calls `answer` on slices of at most `largest` that cover `count` queries.
+
+    Without `threads`, searches that run at the same time divide the cores among them.
+    """
+    _searches.add(answer)
+    try:
+        threads = threads or cores() // len(_searches)
+        threads = max(min(threads, count // _QUERIES_WORTH_A_THREAD), 1)
+        # Equal batches, as many for each thread, so that all finish together.
+        parts = round_up(max(-(-count // largest), 1), threads)
+        _for_each(answer, spans(count, -(-count // parts)), threads)
+    finally:
+        _searches.remove(answer)
+
+
+def in_blocks(work: Callable[[slice], None], rows: Array) -> None:
+    """Calls `work` on each of the `row_blocks`, on every core if there are very many."""
+    threads = cores() if rows.size > _VALUES_WORTH_THREADS else 1
+    blocks = list(row_blocks(rows))
+    runs = spans(len(blocks), -(-len(blocks) // threads))
+    _for_each(lambda run: _for_each(work, blocks[run], 1), runs, threads)
+
+
+def _for_each(work: Callable[[slice], None], parts: Iterable[slice], threads: int) -> None:
     if threads == 1:
-        list(map(answer, batches))
+        list(map(work, parts))
         return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(answer, batches))
+    # Each thread has its own error state, which starts as NumPy's default.
+    with ThreadPoolExecutor(threads, initializer=partial(np.seterr, **np.geterr())) as pool:
+        list(pool.map(work, parts))
 
 
-def _cores() -> int:
+def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, Floats, aligned, padded, round_up, row_blocks, sample
+from knnscore_kernels.arrays import Array, Floats, aligned, padded, round_up, sample
+from knnscore_kernels.batches import in_blocks
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.xla import LANES
 
@@ -69,13 +70,16 @@ class Frame:
         """
         points = aligned(rows.shape, self.dtype)
         lengths = np.empty(len(rows))
-        for block in row_blocks(rows):
+
+        def move(block: slice) -> None:
             moved = rows[block] * self.scale
             moved -= self._centre
             if self._axes is not None:
                 moved = _turned(moved, self._axes)
             points[block] = moved
             lengths[block] = self.norm.of(moved[:, self._measured])
+
+        in_blocks(move, rows)
         errors = 2 * self._placing_error * lengths + self._underflow
         too_far = np.flatnonzero(~(lengths < self._farthest))
         points[too_far], errors[too_far] = 0, np.inf

@@ -1,4 +1,4 @@
-"""The index: checks its input, then passes each query down the filters until one settles it."""
+"""The index: passes each query down the filters until one settles it."""
 
 import operator
 from collections.abc import Mapping
@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knnscore_kernels.arrays import Array, Floats, Integers, row_blocks, spans
+from knnscore_kernels.arrays import Floats, Integers, spans
 from knnscore_kernels.batches import in_batches
 from knnscore_kernels.contract import MAX_K, MetricName
-from knnscore_kernels.metrics import METRICS, scale_to_unit_length
+from knnscore_kernels.inputs import as_table, prepared, whole_numbers
+from knnscore_kernels.metrics import METRICS
 from knnscore_kernels.plan import Plan
 from knnscore_kernels.ranking import Ranking
-from knnscore_kernels.restrictions import Categories, Ranks, Restrictions, whole_numbers
+from knnscore_kernels.restrictions import Categories, Ranks, Restrictions
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
 
@@ -21,7 +22,7 @@ _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of it
 class Index:
     """Exact k-nearest-neighbour search over the [N, D] rows of `reference`, which it copies.
 
-    `threads` is how many batches of one search run at once; None is every core the process may use.
+    `threads` is how many batches of one search run at once; None shares out the process's cores.
     `categories` maps each column of whole codes to the gap that counts when two codes differ.
     `ranks`, [N], let each query restrict its neighbours to a range of them. `groups`, [N] and
     rising with the rank, speeds that up if no range spans two groups.
@@ -41,7 +42,7 @@ class Index:
             raise ValueError(f"metric is {metric!r}; choose one of {', '.join(METRICS)}")
         if threads is not None and threads < 1:
             raise ValueError(f"threads is {threads}; give at least 1, or None for every core")
-        table = _as_table(reference, "reference")
+        table = as_table(reference, "reference")
         if table.size == 0:
             raise ValueError(f"the reference has shape {table.shape}; it needs a row and a column")
         if table.shape[1] > _MAX_COLUMNS:
@@ -58,7 +59,9 @@ class Index:
             self._metric = replace(self._metric, caps=self._categories.caps)
         ranked = None if ranks is None else whole_numbers(ranks, table.shape[:1], "ranks")
         with np.errstate(all="ignore"):
-            self._ranking = Ranking(self._prepared(table, "reference"), self._metric, ranked)
+            self._ranking = Ranking(
+                prepared(table, self._metric, self._categories, "reference"), self._metric, ranked
+            )
         self._ranks = None
         if ranked is not None:
             distinct = self._ranking.distinct
@@ -90,7 +93,7 @@ class Index:
     def _search(
         self, queries: ArrayLike, k: int, within: ArrayLike | None
     ) -> tuple[Floats, Integers]:
-        table = _as_table(queries, "queries")
+        table = as_table(queries, "queries")
         rows, columns = self._shape
         k = operator.index(k)
         if table.shape[1] != columns:
@@ -111,8 +114,10 @@ class Index:
 
         def answer(batch: slice) -> None:
             with np.errstate(all="ignore"):
-                prepared = self._prepared(table[batch], "queries", batch.start)
-                self._answer(prepared, _part(ranges, batch), distances[batch], neighbours[batch])
+                rows = prepared(
+                    table[batch], self._metric, self._categories, "queries", batch.start
+                )
+                self._answer(rows, _part(ranges, batch), distances[batch], neighbours[batch])
 
         first, places = next(self._plan.attempts(min(k, MAX_K)))
         in_batches(answer, len(table), first.queries_at_once(places), self._threads)
@@ -184,38 +189,6 @@ class Index:
             )
             distances[alike, :count], neighbours[alike, :count] = answers.distances, answers.rows
 
-    def _prepared(self, table: Array, name: str, first_row: int = 0) -> Floats:
-        """A checked, row-major float64 copy, in the form that the metric measures."""
-        prepared = np.empty(table.shape)
-        for block in row_blocks(table):
-            rows = prepared[block]
-            rows[:] = table[block]
-            if not np.isfinite(rows).all():
-                row, column = np.argwhere(~np.isfinite(rows))[0]
-                raise ValueError(
-                    f"row {first_row + block.start + row}, column {column} of the {name} is "
-                    f"{rows[row, column]}; every value must be finite"
-                )
-            if self._categories:
-                self._categories.set_apart(rows)
-            if self._metric.directions:
-                if not (has_direction := rows.any(axis=1)).all():
-                    raise ValueError(
-                        f"row {first_row + block.start + has_direction.argmin()} of the {name} "
-                        "is all zeros, so it has no direction to compare"
-                    )
-                scale_to_unit_length(rows)
-        return prepared
-
 
 def _part(within: Integers | None, queries: Integers | slice) -> Integers | None:
     return None if within is None else within[queries]
-
-
-def _as_table(values: ArrayLike, name: str) -> Array:
-    table = np.asarray(values)
-    if table.ndim != 2:
-        raise ValueError(f"the {name} must have shape [rows, columns], not {table.shape}")
-    if table.dtype.kind not in "biuf":
-        raise ValueError(f"the {name} must hold real numbers, not {table.dtype}")
-    return table

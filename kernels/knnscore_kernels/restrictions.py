@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from knnscore_kernels.arrays import Array, Floats, Integers, sample
 from knnscore_kernels.contract import MAX_CODE
@@ -79,15 +78,3 @@ class Restrictions:
 
     caps: Floats | None = None
     ranks: Ranks | None = None
-
-
-def whole_numbers(values: ArrayLike, shape: tuple[int, ...], name: str) -> Integers:
-    """Checks ranks, groups or ranges."""
-    array = np.asarray(values)
-    if array.shape != shape or array.dtype.kind not in "iu":
-        raise ValueError(
-            f"{name} must be integers of shape {shape}, not {array.dtype} {array.shape}"
-        )
-    if array.size and not (array.min() >= 0 and array.max() < 2**31):
-        raise ValueError(f"{name} must be from 0 to 2**31 - 1")
-    return array.astype(np.int64)

@@ -49,7 +49,7 @@ class Sketch(Protocol):
         """The stand-ins of [N, D] float32 points."""
 
     def arrange(self, codes: Array) -> Array:
-        """[N, D] codes in the form that `compare` takes."""
+        """[parts, N, D] codes, with each part in the form that `compare` takes."""
 
     @staticmethod
     def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -132,7 +132,7 @@ class Gaps:
         )
 
     def arrange(self, codes: Array) -> Array:
-        return padded(codes.T, round_up(codes.shape[1], _COLUMNS_A_PASS))
+        return padded(codes.mT, len(codes), round_up(codes.shape[2], _COLUMNS_A_PASS))
 
     @staticmethod
     def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

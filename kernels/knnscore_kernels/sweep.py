@@ -9,7 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up, row_blocks, sample
+from knnscore_kernels.arrays import (
+    Array,
+    Floats,
+    Integers,
+    aligned,
+    padded,
+    round_up,
+    sample,
+)
+from knnscore_kernels.batches import in_blocks
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.restrictions import Ranks
@@ -62,9 +71,8 @@ class Sweep:
 
         self._codes = self._arranged(tiled(sketched.codes).reshape(size // slab, slab, -1))
         self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
-        points = points.take(self._order, axis=0)
         self._rows = Side(
-            self._grouped(points, size),
+            self._grouped(points, size, self._order),
             as_tensor(tiled(sketched.weights)),
             as_tensor(tiled(sketched.offsets, np.inf)),
             as_tensor(tiled(sketched.errors).max(axis=1)),
@@ -105,19 +113,28 @@ class Sweep:
         return Layout(self._frame.norm, tf.float32, 31, batch, capacity)
 
     def _arranged(self, parts: Array) -> tf.Tensor:
-        return as_tensor(np.stack([self._sketch.arrange(codes) for codes in parts]), self._device)
+        return as_tensor(self._sketch.arrange(parts), self._device)
 
     def _encode(self, points: Array) -> Sketched:
-        blocks = [
-            self._sketch.encode(points[block].take(self._sketched, axis=1))
-            for block in row_blocks(points)
-        ]
-        return Sketched(*map(np.concatenate, zip(*blocks, strict=True)))
+        blocks: dict[int, Sketched] = {}
 
-    def _grouped(self, points: Array, count: int) -> tf.Tensor:
+        def encode(block: slice) -> None:
+            blocks[block.start] = self._sketch.encode(points[block].take(self._sketched, axis=1))
+
+        in_blocks(encode, points)
+        in_order = (blocks[start] for start in sorted(blocks))
+        return Sketched(*map(np.concatenate, zip(*in_order, strict=True)))
+
+    def _grouped(self, points: Array, count: int, order: Integers | None = None) -> tf.Tensor:
         groups, size = self._groups
-        points = padded(points, count, groups * size * LANES)
-        return as_tensor(points.reshape(count, groups, size, LANES))
+        whole = aligned((count, groups * size * LANES), points.dtype)
+        whole[len(points) :], whole[:, points.shape[1] :] = 0, 0
+
+        def copy(block: slice) -> None:
+            whole[block, : points.shape[1]] = points[block if order is None else order[block]]
+
+        in_blocks(copy, points)
+        return as_tensor(whole.reshape(count, groups, size, LANES))
 
 
 class _Codes(NamedTuple):

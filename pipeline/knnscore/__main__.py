@@ -1,5 +1,5 @@
 """`python -m knnscore`."""
 
-from knnscore.cli import main
+from knnscore.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

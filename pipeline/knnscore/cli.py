@@ -1,5 +1,6 @@
 """The `knnscore` program: runs one command and turns how it ended into an exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -11,10 +12,19 @@ from types import FrameType
 from knnscore.commands.arguments import Invocation, parse
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import KnnscoreError
+from knnscore.process import dedicate
 
 _log = logging.getLogger(__name__)
 
 _SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
+
+
+def program() -> int:
+    """`main`, as a process of its own."""
+    dedicate()
+    status = main()
+    gc.freeze()  # Spares the exit a last collection, which takes longer than a small job.
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -171,6 +171,7 @@ class _Start(Source):
 
     def __init__(self, source: Source) -> None:
         self.name, self.schema, self._source = source.name, source.schema, source
+        self.estimated_rows = 0
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
         return islice(self._source.read(columns), 1)

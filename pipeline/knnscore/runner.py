@@ -5,8 +5,10 @@ import logging
 import os
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from knnscore.errors import DataError, KnnscoreError, counted, listed
@@ -135,7 +137,10 @@ def _launch(plan: Plan, order: Order, engine: Engine, watch: Watcher) -> Outcome
     if not engine.waits:
         return Outcome(folder.path, None, job_id=launch(engine, transform))
     try:
-        with watch(plan.expected_rows, order.stage):
+        with watch(plan.expected_rows, order.stage), ThreadPoolExecutor(1) as meanwhile:
+            if engine.is_local:
+                # TensorFlow loads while the reference is read. A fault shows on first use.
+                meanwhile.submit(import_module, "knnscore_kernels.index")
             job_id = launch(engine, transform)
     except KnnscoreError as error:
         raise recorded_failure(folder) or error from error.__cause__

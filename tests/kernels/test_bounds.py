@@ -48,7 +48,7 @@ def test_a_sketch_never_puts_two_rows_farther_apart_than_they_are(monkeypatch, k
         points, _ = Frame(table, norm, np.float32, turn=False).place(table)
         sketch = sketches.Gaps(points) if kind == "gaps" else sketches.Products(columns, CPU)
         codes, weights, offsets, errors = sketch.encode(points)
-        arranged = tf.constant(sketch.arrange(codes))
+        arranged = tf.constant(sketch.arrange(codes[None])[0])
         compared = compare(arranged, arranged).numpy().astype(np.float32)
         scores = offsets[:, None] + offsets + sketch.gain * weights[:, None] * weights * compared
         least = norm.root(np.maximum(scores, 0)) - (errors[:, None] + errors)

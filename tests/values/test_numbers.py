@@ -9,9 +9,7 @@ from knnscore.values.numbers import read_numbers
 
 
 def read(values, notation=Notation.POINT):
-    return read_numbers(
-        Rows(pa.table({"x": values}), None, np.arange(len(values)) + 1, notation=notation), "x"
-    )
+    return read_numbers(Rows.of(pa.table({"x": values}), None, 1, notation=notation), "x")
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,15 @@ from knnscore.features.screen import Screen
 from knnscore.limits import MAX_MAGNITUDE
 
 
-def read_points(screen: Screen, features: Sequence[Column], *, impute: bool) -> NDArray[np.float64]:
-    """Every row of the batch, unscaled, as [rows, dimensions]."""
+def empty_points(rows: int, features: Sequence[Column]) -> NDArray[np.float64]:
+    """[rows, dimensions], in whichever layout lets each feature be copied in one piece."""
     width = sum(feature.width for feature in features)
-    # Whichever layout lets each feature be copied in one piece.
-    points = np.empty((len(screen.rows), width), order="F" if width == len(features) else "C")
+    return np.empty((rows, width), order="F" if width == len(features) else "C")
+
+
+def read_points(screen: Screen, features: Sequence[Column], *, impute: bool) -> NDArray[np.float64]:
+    """Every row of the batch, unscaled."""
+    points = empty_points(len(screen.rows), features)
     start = 0
     for feature in features:
         points[:, start : start + feature.width] = feature.read(screen, gaps_allowed=impute)

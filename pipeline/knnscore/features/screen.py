@@ -88,5 +88,5 @@ class Screen:
 
 def origin(rows: Rows, indices: NDArray[np.int64]) -> list[pa.Array]:
     """The `ORIGIN` columns of some of a batch's rows."""
-    file = pa.scalar(rows.file, pa.string())
-    return [pa.repeat(file, len(indices)), pa.array(rows.numbers[indices])]
+    files = pa.array(rows.files, pa.string()).take(rows.file_of[indices])
+    return [files, pa.array(rows.numbers[indices])]

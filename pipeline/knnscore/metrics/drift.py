@@ -56,9 +56,9 @@ class Yardstick:
             counts = np.bincount(self.slots[values.astype(np.int64) + 1], minlength=_SLOTS)
         else:
             # A dozen passes of comparison beat a binary search, whose branches are mispredicted.
-            above = [len(values), *(int(np.count_nonzero(values > one)) for one in self.edges), 0]
+            above = np.bitwise_count(np.packbits(values > self.edges[:, None], axis=1)).sum(axis=1)
             counts = np.zeros(_SLOTS, np.int64)
-            counts[self.slots] = -np.diff(above)
+            counts[self.slots] = -np.diff([len(values), *above.tolist(), 0])
         counts[_GAPS] = np.count_nonzero(gaps)
         return counts
 

@@ -1,12 +1,10 @@
 """Scores a table's own rows, each against a reference that does not hold it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from knnscore import schema
 from knnscore.job import Settings
 from knnscore.model.folds import Folds
 from knnscore.model.reference import POSITION, Reference
@@ -29,30 +27,23 @@ class Evaluator:
             batches, carried, self._by_fold if self._folds.count else self._leaving_out
         )
 
-    def _leaving_out(self, run: Sequence[Rows], carried: pa.Schema) -> Scored:
-        def own_rows(rows: Rows) -> np.ndarray:
-            positions = self._folds.positions(rows)
-            places = np.minimum(
-                np.searchsorted(self._positions, positions), len(self._positions) - 1
-            )
-            return np.where(self._positions[places] == positions, places, -1)
+    def _leaving_out(self, rows: Rows, carried: pa.Schema) -> Scored:
+        positions = self._folds.positions(rows)
+        places = np.minimum(np.searchsorted(self._positions, positions), len(self._positions) - 1)
+        own = np.where(self._positions[places] == positions, places, -1)
+        return self._scorers[0].score_batch(rows, carried, own)
 
-        return self._scorers[0].score_run(run, carried, list(map(own_rows, run)))
-
-    def _by_fold(self, run: Sequence[Rows], carried: pa.Schema) -> Scored:
-        results = []
-        for rows in run:
-            folds = self._folds.of_position[self._folds.positions(rows)]
-            joined = Scored.join(
-                scorer.score_run([rows.take(np.flatnonzero(folds == fold))], carried)
-                for fold, scorer in enumerate(self._scorers)
-            )
-            predictions = joined.predictions.take(np.argsort(joined.numbers))
-            results.append(
-                replace(
-                    joined,
-                    predictions=predictions,
-                    rejected=joined.rejected.sort_by(schema.SOURCE_ROW),
-                )
-            )
-        return Scored.join(results)
+    def _by_fold(self, rows: Rows, carried: pa.Schema) -> Scored:
+        folds = self._folds.of_position[self._folds.positions(rows)]
+        members = [np.flatnonzero(folds == fold) for fold in range(len(self._scorers))]
+        joined = Scored.join(
+            scorer.score_batch(rows.take(chosen), carried)
+            for scorer, chosen in zip(self._scorers, members, strict=True)
+        )
+        places = np.concatenate(members)
+        return Scored(
+            joined.predictions.take(np.argsort(places[joined.good])),
+            joined.good[np.argsort(places)],
+            joined.rejected.take(np.argsort(places[~joined.good])),
+            joined.totals,
+        )

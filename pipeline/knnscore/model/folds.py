@@ -48,7 +48,9 @@ class Folds:
         return cls(job.folds or int(bool(job.holdout)), of_position, fit.starts)
 
     def positions(self, rows: Rows) -> NDArray[np.int64]:
-        return self.starts.get(rows.file, 0) + rows.numbers - 1
+        starts = np.array([self.starts.get(file, 0) for file in rows.files])
+        positions: NDArray[np.int64] = rows.numbers - 1 + starts.take(rows.file_of)
+        return positions
 
     def held_out(self, whole: Reference) -> Iterator[NDArray[np.bool_]]:
         """For each fold, the usable rows that it scores."""

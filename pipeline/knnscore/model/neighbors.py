@@ -105,6 +105,10 @@ class Finder:
         """The neighbours among the `width` nearest, and whether no farther row could be one."""
         search = self._index.search if width <= MAX_K else self._index.scan
         distances, rows = search(points, width, within=allowed.within)
+        if not settings.counts_neighbors and allowed.own is None:
+            return Neighbors(queries, distances, rows, np.ones(rows.shape)), np.ones(
+                len(rows), bool
+            )
         # No row that was left out is nearer than this.
         horizon = distances[:, -1].copy() if width < self._count else np.full(len(rows), np.inf)
         if allowed.own is not None:

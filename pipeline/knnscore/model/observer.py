@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from knnscore import schema
@@ -17,7 +16,7 @@ from knnscore.metrics.rejects import Rejects
 from knnscore.metrics.slices import Slices
 from knnscore.metrics.totals import Totals
 from knnscore.model.neighbors import Finder
-from knnscore.model.predictor import CLOSEST_DISTANCES, CLOSEST_ROWS, ESTIMATE, Predictor
+from knnscore.model.predictor import CLOSEST_DISTANCES, CLOSEST_ROWS, ESTIMATE, NEAREST, Predictor
 from knnscore.model.queries import SLICE_PREFIX
 from knnscore.model.reference import ID, TARGET, Reference
 from knnscore.values.labels import ABSENT
@@ -43,7 +42,7 @@ class Observer:
         features: NDArray[np.int64],
     ) -> Totals:
         """The first three tables have a row for each scored query. `features` counts drift."""
-        nearest = pc.list_element(added[CLOSEST_DISTANCES], 0).to_numpy()
+        nearest = added[NEAREST].to_numpy()
         totals = Totals(
             scored=len(nearest),
             exact_matches=int(np.count_nonzero(nearest <= 0)),

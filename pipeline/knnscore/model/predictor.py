@@ -16,7 +16,8 @@ from knnscore.model.neighbors import Finder, Neighbors
 from knnscore.model.reference import ID, TARGET, WEIGHT, Fit, Reference
 
 # Columns for the metrics alone, which follow the output's.
-ESTIMATE, CLOSEST_ROWS, CLOSEST_DISTANCES = "(estimate)", "(closest rows)", "(closest distances)"
+ESTIMATE, NEAREST = "(estimate)", "(nearest distance)"
+CLOSEST_ROWS, CLOSEST_DISTANCES = "(closest rows)", "(closest distances)"
 
 _CALIBRATION_ROWS = 20_000
 
@@ -52,7 +53,7 @@ class Predictor:
 
     def estimate(self, found: Neighbors) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Each query's amount or class code, with its neighbours' targets and weights."""
-        settings, targets = self.settings, self._targets[found.rows]
+        settings, targets = self.settings, self._targets.take(found.rows)
         weights = voting.weigh(found.distances, found.shares, settings.weights, settings.bandwidth)
         if self._weights is not None:
             weights = weights * self._weights[found.rows]
@@ -84,10 +85,13 @@ class Predictor:
         if classes and settings.probabilities:
             added += list(voting.class_shares(targets, weights, len(classes)).T)
         shown = slice(None), slice(NEIGHBORS_SHOWN)
-        closest = np.where(found.shares[shown] > 0, found.rows[shown], -1), found.distances[shown]
-        offsets = pa.array(np.arange(len(estimate) + 1) * closest[0].shape[1], pa.int32())
-        added += [estimate, *(pa.ListArray.from_arrays(offsets, one.ravel()) for one in closest)]
-        return pa.table(added, [*self.names, ESTIMATE, CLOSEST_ROWS, CLOSEST_DISTANCES])
+        closest = found.rows[shown], found.distances[shown]
+        if settings.counts_neighbors:
+            closest = np.where(found.shares[shown] > 0, closest[0], -1), closest[1]
+        offsets = pa.array(np.arange(len(estimate) + 1, dtype=np.int32) * closest[0].shape[1])
+        added += [estimate, found.distances[:, 0]]
+        added += [pa.ListArray.from_arrays(offsets, one.ravel()) for one in closest]
+        return pa.table(added, [*self.names, ESTIMATE, NEAREST, CLOSEST_ROWS, CLOSEST_DISTANCES])
 
     def no_columns(self) -> pa.Table:
         """What `columns` gives for no queries."""

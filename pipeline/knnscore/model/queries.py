@@ -72,9 +72,9 @@ class Queries:
         features = fit.survey.features
         self.points = read_points(screen, features, impute=settings.missing == "impute")
         columns = by_feature(screen.usable_points(self.points), features) if observed else ()
-        self.drift = [
-            one.count(values) for one, values in zip(fit.yardsticks, columns, strict=False)
-        ]
+        self.drift = np.array(
+            [one.count(values) for one, values in zip(fit.yardsticks, columns, strict=False)]
+        )
         scale_points(screen, self.points, features, fit.scaling, settings.metric)
         copied = {
             name: conform(rows.table[name], carried.field(name).type) for name in roles.copied
@@ -129,18 +129,20 @@ def no_rows(fit: Fit, carried: pa.Schema) -> Rows:
     types = dict.fromkeys(fit.roles.of_queries, pa.null()) | dict(
         zip(carried.names, carried.types, strict=True)
     )
-    return Rows(pa.schema(types).empty_table(), None, np.arange(0))
+    return Rows.of(pa.schema(types).empty_table(), None, 1)
 
 
-def regroup(batches: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
-    """The same rows in order, in runs of between half and one and a half times `size`."""
+def regroup(batches: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """The same rows in order, in batches of half to one and a half times `size` where they can."""
     waiting: list[Rows] = []
+    count = 0
     for batch in batches:
         step = math.ceil(len(batch) / math.ceil(len(batch) / size))
         for start in range(0, len(batch), step):
+            if waiting and (2 * count >= size or not batch.is_like(waiting[0])):
+                yield Rows.join(waiting)
+                waiting, count = [], 0
             waiting.append(batch.slice(start, step))
-            if 2 * sum(map(len, waiting)) >= size:
-                yield waiting
-                waiting = []
+            count += len(waiting[-1])
     if waiting:
-        yield waiting
+        yield Rows.join(waiting)

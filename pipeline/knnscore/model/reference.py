@@ -12,7 +12,7 @@ from knnscore import limits
 from knnscore.errors import JobError, ReferenceRejected, counted, quoted
 from knnscore.features.census import check_not_identifier
 from knnscore.features.columns import Column
-from knnscore.features.points import by_feature, measurable, read_points, scale_points
+from knnscore.features.points import by_feature, empty_points, measurable, read_points, scale_points
 from knnscore.features.scaling import Scaling
 from knnscore.features.screen import Screen
 from knnscore.job import Settings
@@ -103,6 +103,24 @@ class Reference:
         )
 
 
+class _Points:
+    """Gathers batches in one array, without holding them twice. Unused room costs no memory."""
+
+    def __init__(self, expected: int, survey: Survey) -> None:
+        # A wrong estimate must not ask for more than the machine has.
+        rows = min(expected, limits.memory_limit() // (32 * survey.width))
+        self._room = empty_points(rows, survey.features)
+        self._features, self.filled = survey.features, self._room[:0]
+
+    def append(self, batch: NDArray[np.float64]) -> None:
+        start, stop = len(self.filled), len(self.filled) + len(batch)
+        if stop > len(self._room):
+            self._room = empty_points(stop + stop // 2, self._features)
+            self._room[:start] = self.filled
+        self._room[start:stop] = batch
+        self.filled = self._room[:stop]
+
+
 @dataclass(frozen=True)
 class _Reading:
     points: NDArray[np.float64]
@@ -176,7 +194,8 @@ def _read(
     if roles.id and has_column(sources, roles, roles.id):
         id_types[roles.id] = column_type(sources, roles, roles.id)
     label_type = decoded(column_type(sources, roles, roles.target))
-    points, tables, rejected = [], [], []
+    tables, rejected = [], []
+    points = _Points(sum(source.estimated_rows for source in sources), survey)
     starts: dict[str | None, int] = {}
     memory, read = limits.memory_limit(), 0
     for source in sources:
@@ -188,7 +207,7 @@ def _read(
             batch = read_points(screen, survey.features, impute=settings.missing == "impute")
             if scaling:
                 scale_points(screen, batch, survey.features, scaling, settings.metric)
-            starts.setdefault(rows.file, read)
+            starts.setdefault(rows.files[0], read)
             positions = np.arange(read, read + len(rows))
             ids = pa.table({name: conform(rows.table[name], id_types[name]) for name in id_types})
             columns = {
@@ -205,7 +224,7 @@ def _read(
     if not read:
         raise no_reference_rows(sources)
     _check_enough(read, all_rejected := pa.concat_tables(rejected), settings)
-    return _Reading(np.concatenate(points), pa.concat_tables(tables), all_rejected, starts)
+    return _Reading(points.filled, pa.concat_tables(tables), all_rejected, starts)
 
 
 def _read_target(screen: Screen, survey: Survey, label_type: pa.DataType) -> Any:

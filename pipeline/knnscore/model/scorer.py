@@ -1,8 +1,9 @@
 """The one scoring path: batches of query records in, predictions and totals out."""
 
 import copy
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -25,17 +26,20 @@ from knnscore.model.roles import check_no_clash, read_columns
 from knnscore.model.rules import Allowed, Integers
 from knnscore.readers.source import Source, batch_rows
 from knnscore.schema import Rows
+from knnscore_kernels.batches import cores
 
-# One search uses every core. A second batch in flight keeps them busy during its serial steps.
-_BATCHES_IN_FLIGHT = 2
+# Batches that are scored at once in a process, whoever asks. More would only contend for the
+# caches and the GIL. Their searches divide any further cores among them.
+_BATCHES_IN_FLIGHT = min(max(cores(), 2), 4)
+_turns = threading.BoundedSemaphore(_BATCHES_IN_FLIGHT)
 
 
 @dataclass(frozen=True)
 class Scored:
-    """What became of some query rows. `numbers` has each prediction's row in its source."""
+    """What became of some query rows. `good` marks those that have a prediction."""
 
     predictions: pa.Table
-    numbers: Integers
+    good: NDArray[np.bool_]
     rejected: pa.Table
     totals: Totals
 
@@ -44,13 +48,13 @@ class Scored:
         results = list(results)
         return cls(
             pa.concat_tables(one.predictions for one in results),
-            np.concatenate([one.numbers for one in results]),
+            np.concatenate([one.good for one in results]),
             pa.concat_tables(one.rejected for one in results),
             sum((one.totals for one in results), Totals()),
         )
 
 
-ScoreRun = Callable[[Sequence[Rows], pa.Schema], Scored]
+ScoreBatch = Callable[[Rows, pa.Schema], Scored]
 
 
 def check_output_names(fit: Fit, settings: Settings, carried: pa.Schema) -> None:
@@ -82,26 +86,31 @@ class Scorer:
         return other
 
     def score(
-        self, batches: Iterable[Rows], carried: pa.Schema, score_run: ScoreRun | None = None
+        self, batches: Iterable[Rows], carried: pa.Schema, score_batch: ScoreBatch | None = None
     ) -> Iterator[Scored]:
         """Scores in order and in bounded memory. Yields at least once, so there is a schema.
 
-        `carried` types the columns that are copied from the queries. `score_run` stands in for
+        `carried` types the columns that are copied from the queries. `score_batch` stands in for
         this class's own.
         """
         check_output_names(self.fit, self.settings, carried)
-        score_run = score_run or self.score_run
+        score_batch = score_batch or self.score_batch
         width = self.fit.survey.width + self.settings.k + len(self._predictor.names)
-        runs = regroup(batches, batch_rows(width))
-        start = list(islice(runs, 2))
+        even = regroup(batches, batch_rows(width))
+        start = list(islice(even, 2))
         if len(start) < 2:
-            yield score_run(start[0] if start else [no_rows(self.fit, carried)], carried)
+            yield score_batch(start[0] if start else no_rows(self.fit, carried), carried)
             return
+
+        def in_turn(rows: Rows) -> Scored:
+            with _turns:
+                return score_batch(rows, carried)
+
         # Other threads score, while this one reads the next batch or writes the last.
         with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
             running: deque[Future[Scored]] = deque()
-            for run in chain(start, runs):
-                running.append(pool.submit(score_run, run, carried))
+            for rows in chain(start, even):
+                running.append(pool.submit(in_turn, rows))
                 if len(running) > _BATCHES_IN_FLIGHT:
                     yield running.popleft().result()
             while running:
@@ -112,47 +121,26 @@ class Scorer:
         roles, carried = self.fit.roles, carried_columns([source], self.fit)
         return Scored.join(self.score(read_columns(source, roles, roles.of_queries), carried))
 
-    def score_run(
-        self, run: Sequence[Rows], carried: pa.Schema, own: Sequence[Integers] = ()
-    ) -> Scored:
-        """Scores batches in one search. `own` gives the reference row that each query itself is."""
-        observes = self._observer is not None
-        batches = [
-            Queries(rows, self.fit, self.settings, carried, observed=observes) for rows in run
-        ]
-        screens = [batch.screen for batch in batches]
-        points = [batch.screen.usable_points(batch.points) for batch in batches]
-        facts = pa.concat_tables(batch.screen.usable(batch.facts) for batch in batches)
-        allowed = self._finder.rules.allowed(facts)
-        if own:
-            allowed = allowed.without(
-                np.concatenate(
-                    [rows[screen.good] for rows, screen in zip(own, screens, strict=True)]
-                )
-            )
-        added, answered = self._predict(np.concatenate(points) if run[1:] else points[0], allowed)
+    def score_batch(self, rows: Rows, carried: pa.Schema, own: Integers | None = None) -> Scored:
+        """Scores in one search. `own` gives the reference row that each query itself is."""
+        batch = Queries(rows, self.fit, self.settings, carried, observed=self._observer is not None)
+        screen = batch.screen
+        allowed = self._finder.rules.allowed(screen.usable(batch.facts))
+        if own is not None:
+            allowed = allowed.without(own[screen.good])
+        added, answered = self._predict(screen.usable_points(batch.points), allowed)
         if not answered.all():
-            facts = facts.filter(answered)
             reason = NONE_ELIGIBLE if self.settings.max_distance is None else NONE_NEAR
-            marks = np.split(~answered, np.cumsum([len(usable) for usable in points[:-1]]))
-            for screen, abstains in zip(screens, marks, strict=True):
-                screen.reject_usable(abstains, reason)
-        leading = pa.concat_tables(batch.screen.usable(batch.leading) for batch in batches)
-        names = self._predictor.names
+            screen.reject_usable(~answered, reason)
+        leading, names = screen.usable(batch.leading), self._predictor.names
         predictions = pa.table(
             [*leading.columns, *added.select(names).columns], [*leading.column_names, *names]
         )
-        rejected = pa.concat_tables(batch.rejected() for batch in batches).combine_chunks()
-        totals = Totals()
+        rejected, totals = batch.rejected(), Totals()
         if self._observer:
-            features = np.sum([batch.drift for batch in batches], axis=0)
-            totals = self._observer.tally(predictions, added, facts, rejected, features)
-        return Scored(
-            predictions,
-            np.concatenate([screen.rows.numbers[screen.good] for screen in screens]),
-            rejected,
-            totals,
-        )
+            facts = screen.usable(batch.facts)
+            totals = self._observer.tally(predictions, added, facts, rejected, batch.drift)
+        return Scored(predictions, screen.good, rejected, totals)
 
     def _predict(
         self, points: NDArray[np.float64], allowed: Allowed

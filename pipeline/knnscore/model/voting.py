@@ -12,6 +12,7 @@ Codes = NDArray[np.int64]
 
 # Up to this many classes a neighbour, a slot for every class is cheaper than finding those in use.
 _DENSE_CLASSES = 16
+_SUMMED_BY_COLUMN = 32
 
 
 def weigh(distances: Floats, shares: Floats, scheme: str, bandwidth: float | None) -> Floats:
@@ -76,4 +77,10 @@ def _slots(codes: Codes, classes: int) -> Codes:
 
 
 def _row_sums(values: Floats) -> Floats:
-    return np.cumsum(values, axis=1)[:, -1]
+    """Left to right, which `np.sum` does not promise."""
+    if values.shape[1] > _SUMMED_BY_COLUMN:
+        return np.cumsum(values, axis=1)[:, -1]
+    totals = values[:, 0].copy()
+    for column in values.T[1:]:
+        totals += column
+    return totals

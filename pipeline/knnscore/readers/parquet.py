@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -13,6 +12,7 @@ from knnscore.errors import DataError
 from knnscore.readers.names import check_names
 from knnscore.readers.source import Source, Span, batch_rows, interned, pandas_index, renamed
 from knnscore.schema import Rows
+from knnscore.values.types import is_vector
 
 _DAY_MICROSECONDS = 86_400_000_000
 _JULIAN_EPOCH = -2_440_588 * _DAY_MICROSECONDS
@@ -63,10 +63,12 @@ class ParquetSource(Source):
             groups = range(span.start, span.stop) if span else range(file.num_row_groups)
             expected = first_row + sum(file.metadata.row_group(i).num_rows for i in groups)
             own_names = list(dict.fromkeys(columns.values()))
-            for batch in file.iter_batches(batch_rows(len(columns)), groups, own_names):
+            for batch in file.iter_batches(
+                batch_rows(_values_a_row(file, groups, own_names)), groups, own_names
+            ):
                 table = renamed(_repair_int96(pa.table(batch), file.schema), columns)
                 table.validate(full=True)
-                yield Rows(table, self.name, first_row + np.arange(batch.num_rows))
+                yield Rows.of(table, self.name, first_row)
                 first_row += batch.num_rows
             if first_row != expected:
                 raise pa.ArrowInvalid("its pages do not hold the rows that its footer counts")
@@ -90,6 +92,18 @@ class ParquetSource(Source):
                     f"{self.name} is not a readable Parquet file: {error}\n"
                     "It may be damaged or cut short. Export or copy it again."
                 ) from error
+
+
+def _values_a_row(file: pq.ParquetFile, groups: range, names: list[str]) -> int:
+    """A list column counts for its length, in the first row group that has rows."""
+    width, schema = len(names), file.schema_arrow
+    lists = tuple(f"{name}." for name in names if is_vector(schema.field(name).type))
+    filled = (group for group in map(file.metadata.row_group, groups) if group.num_rows)
+    if lists and (group := next(filled, None)):
+        chunks = map(group.column, range(group.num_columns))
+        values = sum(one.num_values for one in chunks if one.path_in_schema.startswith(lists))
+        width += values // group.num_rows
+    return width
 
 
 def _repair_int96(table: pa.Table, stored: pq.ParquetSchema) -> pa.Table:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 
 from knnscore.readers.names import check_names
 from knnscore.schema import Rows
 
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 15
 _BATCH_CELLS = 1 << 22
 
 
@@ -57,10 +56,9 @@ class TableSource(Source):
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
         table = renamed(self._table, columns)
-        step = batch_rows(len(columns))
+        step = batch_rows(table.nbytes // max(8 * table.num_rows, 1))
         for start in range(0, table.num_rows, step):
-            batch = table.slice(start, step)
-            yield Rows(batch, None, start + 1 + np.arange(batch.num_rows))
+            yield Rows.of(table.slice(start, step), None, start + 1)
 
 
 def batch_rows(columns: int) -> int:

@@ -20,7 +20,8 @@ from knnscore.schema import Rows
 
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
 _CHUNK_BYTES = 4 << 20
-_SAMPLE_BYTES = 1 << 18
+_SAMPLE_BYTES = 1 << 15
+_AMPLE_SAMPLE_BYTES = 1 << 20
 # Compressors read ahead, so a compressed file's row count can only be guessed.
 _TYPICAL_COMPRESSION = 3
 
@@ -70,13 +71,13 @@ class TextSource(Source):
         for block in self._blocks(span):
             assert self.layout is not None
             table, faults = _fields(block.records, self.layout, columns)
-            yield Rows(
+            yield Rows.of(
                 table,
                 self.name,
-                block.first_row + np.arange(table.num_rows),
-                block.records,
-                faults,
-                self.layout.notation,
+                block.first_row,
+                records=pa.chunked_array([block.records]),
+                faults=faults,
+                notation=self.layout.notation,
             )
 
     def _blocks(self, span: Span | None) -> Iterator[Block]:
@@ -104,7 +105,7 @@ class TextSource(Source):
                 if not chunk:
                     return mark, lines, True
                 filled = sum(not line.isspace() for line in lines[:-1])
-                if filled >= SAMPLE_ROWS or (filled > 3 and len(text) > 4 * _SAMPLE_BYTES):
+                if filled >= SAMPLE_ROWS or (filled > 3 and len(text) > _AMPLE_SAMPLE_BYTES):
                     return mark, lines[:-1], False
                 if len(text) > MAX_RECORD_BYTES:
                     if filled:

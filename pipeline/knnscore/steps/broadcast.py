@@ -80,8 +80,12 @@ def _chunks(number: int, reference: Reference) -> Iterator[Chunk]:
     width = reference.points.shape[1]
     step = max(1, _CHUNK_BYTES // (8 * (width + 2)))
     for start in range(0, reference.fit.rows, step):
+        values = reference.points[start : start + step].ravel()
+        with np.errstate(over="ignore"):
+            short = values.astype(np.float32)
+        # Unscaled embeddings lose nothing as float32, and runners copy a side input many times.
         points = pa.FixedSizeListArray.from_arrays(
-            reference.points[start : start + step].ravel(), width
+            short if (short == values).all() else values, width
         )
         table = reference.table.slice(start, step).append_column("point", points)
         sink = pa.BufferOutputStream()

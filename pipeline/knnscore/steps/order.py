@@ -1,5 +1,6 @@
 """What every worker is told about the run."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from knnscore.schema import Roles
 class Order:
     """`launch` differs for every launch, even of one job.
 
-    `runner` is safe to publish. `store_options` may hold credentials.
+    `runner` is safe to publish. `store_options` may hold credentials. `driver` is its process id.
     """
 
     job: Job
@@ -31,6 +32,7 @@ class Order:
     started: str
     runner: dict[str, Any]
     store_options: dict[str, Any] = field(repr=False)
+    driver: int = field(default_factory=os.getpid)
 
     @property
     def folder(self) -> OutputFolder:

@@ -1,8 +1,8 @@
 """Reads, scores and stages one split."""
 
+import threading
 import time
 import uuid
-from collections.abc import Callable
 from dataclasses import replace
 
 from knnscore.metrics.totals import Totals
@@ -24,22 +24,29 @@ class Progress:
         self._worker = uuid.uuid4().hex
         self._rows = 0
         self._due = 0.0
+        self._lock = threading.Lock()
 
     def add(self, rows: int) -> None:
-        self._rows += rows
-        if time.monotonic() >= self._due:
-            self._stage.report_progress(self._worker, self._rows)
-            self._due = time.monotonic() + self._stage.progress_seconds
+        with self._lock:
+            self._rows += rows
+            if time.monotonic() >= self._due:
+                self._stage.report_progress(self._worker, self._rows)
+                self._due = time.monotonic() + self._stage.progress_seconds
+
+
+def resume_split(split: Split, order: Order, progress: Progress) -> Receipt | None:
+    """The receipt of a split that an earlier attempt has scored already."""
+    if receipt := order.stage.earlier_receipt(split.part):
+        progress.add(receipt.totals.read)
+        return replace(receipt, resumed=1)
+    return None
 
 
 def score_split(
-    split: Split, order: Order, scorer: Callable[[], Scorer | Evaluator], progress: Progress
+    split: Split, order: Order, scorer: Scorer | Evaluator, progress: Progress
 ) -> Receipt:
-    """Safe to repeat: a split that has a receipt is not scored again, nor is `scorer` called."""
+    """Safe to repeat."""
     stage, roles = order.stage, order.roles
-    if receipt := stage.earlier_receipt(split.part):
-        progress.add(receipt.totals.read)
-        return replace(receipt, resumed=1)
     batches = (
         rows
         for file in split.files
@@ -48,7 +55,7 @@ def score_split(
     paths = [f"{kind}/{split.part.name}.{order.job.format}" for kind in (PREDICTIONS, REJECTED)]
     totals = Totals()
     with part_writer(stage.path(paths[0])) as good, part_writer(stage.path(paths[1])) as bad:
-        for scored in scorer().score(batches, order.carried):
+        for scored in scorer.score(batches, order.carried):
             good.write(scored.predictions)
             # The first part is there even when empty, so that readers always find a schema.
             if scored.rejected.num_rows or split.part.is_first:

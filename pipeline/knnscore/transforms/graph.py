@@ -8,22 +8,32 @@ Only descriptions of work and receipts travel between steps. Rows stay inside th
 Tuning has searches in place of splits, and their errors in place of receipts.
 """
 
+import os
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.transforms.window import GlobalWindows
 
+from knnscore.model.evaluator import Evaluator
+from knnscore.model.scorer import Scorer
 from knnscore.model.tuning import Search, Trial, run_trials, searches
 from knnscore.plan import Plan
+from knnscore.process import dedicate
 from knnscore.publish.stage import Receipt
 from knnscore.steps.broadcast import Chunk, Fitted, Header, fit_and_stage, views_needed
 from knnscore.steps.finish import finish_run, finish_tuning
 from knnscore.steps.order import Order
-from knnscore.steps.score import Progress, score_split
+from knnscore.steps.score import Progress, resume_split, score_split
 from knnscore.steps.splits import Group, Split, cut_group, group_files
 from knnscore.transforms.reference import PerProcess, broadcast
+
+_SPLITS_IN_FLIGHT = 2
 
 
 class RunJob(beam.PTransform):
@@ -88,25 +98,62 @@ class _Step(beam.DoFn):
         self._order = order
 
     def setup(self) -> None:
+        if os.getpid() != self._order.driver:
+            dedicate()
         self._progress = Progress(self._order.stage)
 
 
 class _ScoreSplit(_Step):
+    """Starts each split before the last has ended, so no core waits while a part is closed."""
+
     def __init__(self, order: Order) -> None:
         super().__init__(order)
         self._scorer = PerProcess(partial(Fitted.scorer, settings=order.job))
 
+    def start_bundle(self) -> None:
+        self._pool = ThreadPoolExecutor(_SPLITS_IN_FLIGHT)
+        self._running: deque[Future[Receipt]] = deque()
+
     def process(self, split: Split, header: Header, *views: Iterable[Chunk]) -> Iterator[Receipt]:
+        with self._ending_together():
+            with self._order.carried_out():
+                earlier = resume_split(split, self._order, self._progress)
+                if not earlier:
+                    # Side inputs can be read only from Beam's own thread.
+                    scorer = self._scorer.get(header, views)
+                    self._running.append(self._pool.submit(self._score, split, scorer))
+            receipts = [earlier] if earlier else self._wait(leave=_SPLITS_IN_FLIGHT - 1)
+        yield from map(_counted, receipts)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        with self._pool:
+            receipts = self._wait(leave=0)
+        yield from map(GlobalWindows.windowed_value, map(_counted, receipts))
+
+    def _score(self, split: Split, scorer: Scorer | Evaluator) -> Receipt:
         with self._order.carried_out():
-            receipt = score_split(
-                split, self._order, lambda: self._scorer.get(header, views), self._progress
-            )
-        totals = receipt.totals
-        counts = {"read": totals.read, "scored": totals.scored, "rejected": totals.rejects.count}
-        # For the runner's own display only: a runner may count a retried split twice.
-        for name, count in counts.items():
-            Metrics.counter("knnscore", f"rows_{name}").inc(count)
-        yield receipt
+            return score_split(split, self._order, scorer, self._progress)
+
+    def _wait(self, leave: int) -> list[Receipt]:
+        return [self._running.popleft().result() for _ in range(len(self._running) - leave)]
+
+    @contextmanager
+    def _ending_together(self) -> Iterator[None]:
+        """A failed bundle leaves no thread behind that still writes."""
+        try:
+            yield
+        except BaseException:
+            self._pool.shutdown()
+            raise
+
+
+def _counted(receipt: Receipt) -> Receipt:
+    totals = receipt.totals
+    counts = {"read": totals.read, "scored": totals.scored, "rejected": totals.rejects.count}
+    # For the runner's own display only: a runner may count a retried split twice.
+    for name, count in counts.items():
+        Metrics.counter("knnscore", f"rows_{name}").inc(count)
+    return receipt
 
 
 class _TrySettings(_Step):
