@@ -85,21 +85,27 @@ def in_beam() -> None:
 
     reference, queries = _tables()
 
-    def seconds(path: str, as_rows: bool, scoring: bool) -> str:
+    def seconds(path: str, as_rows: bool, reference: object) -> str:
         start = time.perf_counter()
         with beam.Pipeline(FnApiRunner()) as pipeline:
             read = beam.io.ReadFromParquet(path, as_rows=True)
             elements = pipeline | (read if as_rows else beam.io.ReadFromParquetBatched(path))
-            if scoring:
-                _ = elements | Score(reference, target="y", features=_FEATURES)
+            if reference is not None:
+                elements = (elements | Score(reference, target="y", features=_FEATURES)).scored
+            _ = elements | beam.Filter(lambda _: False)
         return f"{time.perf_counter() - start:.1f}"
 
-    print_header("`Score` in a pipeline, in seconds", "elements", "reading alone", "with `Score`")
-    with tempfile.NamedTemporaryFile() as file:
+    print_header(
+        "`Score` in a pipeline, in seconds",
+        *("elements", "reading alone", "reference as a path", "reference as a table"),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        pq.write_table(reference, stored := f"{folder}/reference")
+        seconds(stored, False, stored)  # Imports and compiles.
         for rows in (100, _QUERIES):
-            pq.write_table(queries[:rows], file.name, row_group_size=100_000)
+            pq.write_table(queries[:rows], path := f"{folder}/queries", row_group_size=100_000)
             for name, as_rows in (("in Arrow tables", False), ("with a schema", True)):
-                times = (seconds(file.name, as_rows, scoring) for scoring in (False, True))
+                times = (seconds(path, as_rows, one) for one in (None, stored, reference))
                 print_row(f"{rows:,} rows {name}", *times)
 
 
@@ -156,8 +162,8 @@ def tuning() -> None:
         n_jobs=-1,
         refit=False,
     )
-    table = pd.read_csv(path)
-    seconds = timeit.timeit(lambda: search.fit(table.iloc[:, 1:].to_numpy(), table.RMSD), number=1)
+    table = pd.read_csv(path).to_numpy()
+    seconds = timeit.timeit(lambda: search.fit(table[:, 1:], table[:, 0]), number=1)
     ranking = process.metrics_of(ours)["ranking"]
     found = {(one["k"], int(one["metric"][1]), one["weights"]): one["mse"] for one in ranking}
     results = search.cv_results_

@@ -60,14 +60,16 @@ def choose_filter(reference: Floats, norm: Norm, restrictions: Restrictions) -> 
     rows, columns = reference.shape
     if restrictions.caps is not None:
         return Tree(reference, norm, np.float32, restrictions)  # Sketches cannot cap a gap.
+    # Rough nanoseconds for one query. Near the crossover, either choice does well.
+    sweep_cost = 5000 + rows * (0.3 + columns * (0.0025 if norm.power == 2 else 0.01))
+    affordable_rows = sweep_cost / (0.15 * columns)
+    ranks = restrictions.ranks
+    if columns <= _ALWAYS_PRUNES or (ranks and ranks.usual_group_size() < affordable_rows):
+        return Tree(reference, norm, np.float32, restrictions)
     if columns <= _RARELY_PRUNES:
         tree = Tree(reference, norm, np.float32, restrictions)
-        if columns <= _ALWAYS_PRUNES or rows <= TILE:
-            return tree
-        # Rough nanoseconds for one query. Near the crossover, either choice does well.
-        tree_cost = tree.rows_visited() * 0.15 * columns
-        sweep_cost = 5000 + rows * (0.3 + columns * (0.0025 if norm.power == 2 else 0.01))
-        if tree_cost < sweep_cost:
+        groups = ranks.groups if ranks else np.zeros(rows, np.int64)
+        if rows <= TILE or tree.rows_visited(groups) < affordable_rows:
             return tree
         del tree
     gpus = tf.config.list_logical_devices("GPU")

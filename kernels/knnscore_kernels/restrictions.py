@@ -41,11 +41,15 @@ class Ranks:
     """
 
     def __init__(self, ranks: Integers, groups: Integers, copies: Integers | None) -> None:
-        self.of_rows, self._groups = ranks, groups
+        self.of_rows, self.groups = ranks, groups
         self._order = np.argsort(ranks, kind="stable")
         self._sorted = ranks[self._order]
         counts = np.ones(len(ranks), np.int64) if copies is None else copies[self._order]
         self._copies_before = np.append(0, np.cumsum(counts))
+
+    def usual_group_size(self) -> float:
+        """How many distinct rows share a group with the average one."""
+        return float(np.bincount(self.groups)[self.groups].mean())
 
     def sizes(self, within: Integers) -> tuple[Integers, Integers]:
         """How many distinct rows, and how many rows in all, each of [Q, 2] ranges holds."""
@@ -62,13 +66,13 @@ class Ranks:
         """[N, D] points with columns added, so that boxes part the groups, and early from late."""
         spreads = sample(points, 1024).std(axis=0, dtype=np.float64)
         widest, spread = points[:, spreads.argmax()], spreads.max() or 1.0
-        sizes = np.bincount(self._groups)
+        sizes = np.bincount(self.groups)
         earlier = (
-            np.searchsorted(self._sorted, self.of_rows) - (np.cumsum(sizes) - sizes)[self._groups]
+            np.searchsorted(self._sorted, self.of_rows) - (np.cumsum(sizes) - sizes)[self.groups]
         )
-        lateness = earlier / sizes[self._groups] * spread * _TIME_SPREAD
+        lateness = earlier / sizes[self.groups] * spread * _TIME_SPREAD
         # A split that falls inside a group then still parts it in space.
-        apart = self._groups * (1000 * spread) + np.clip(widest, -100 * spread, 100 * spread)
+        apart = self.groups * (1000 * spread) + np.clip(widest, -100 * spread, 100 * spread)
         return np.column_stack([points, lateness, apart if len(sizes) > 1 else 0 * apart])
 
 

@@ -33,6 +33,7 @@ _BATCH = 8192
 _BATCH_BY_HOME = 32_768
 _CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.
 _USUAL_K = 5
+_WIDEST_TO_TURN = 128  # Turning costs each row the square of this.
 
 
 class Tree:
@@ -41,7 +42,7 @@ class Tree:
     def __init__(
         self, reference: Floats, norm: Norm, dtype: type[np.floating], restrictions: Restrictions
     ) -> None:
-        turn = norm.power == 2 and dtype == np.float32
+        turn = norm.power == 2 and dtype == np.float32 and reference.shape[1] <= _WIDEST_TO_TURN
         self._frame = Frame(reference, norm, dtype, turn, restrictions.caps)
         points, _ = self._frame.place(reference)
         ranks, caps = restrictions.ranks, self._frame.caps
@@ -81,18 +82,24 @@ class Tree:
         )
         return packed.unpack(self._order)
 
-    def rows_visited(self) -> float:
-        """Estimates how many rows a search measures, taking some of the rows as queries."""
+    def rows_visited(self, groups: Integers) -> float:
+        """Estimates how many rows a search measures, taking some of the rows as queries.
+
+        Each of those looks only within its own one of the rows' [N] `groups`.
+        """
         term = self._frame.norm.term
         boxes, leaves = np.asarray(self._levels[-2]), np.asarray(self._levels[-1])
-        filled = -(-len(self._order) // LANES)
+        groups = _in_lanes(groups[self._order], -1)
         visited = []
         for position in sample(np.arange(len(self._order)), 32):
-            point = leaves[position // LANES, :, :, position % LANES, None]
+            leaf, lane = divmod(position, LANES)
+            point, eligible = leaves[leaf, :, :, lane, None], groups == groups[leaf, lane]
+            open_leaves = np.flatnonzero(eligible.any(axis=1))
             gaps = np.clip(point, boxes[:, :, 0], boxes[:, :, 1]) - point
-            to_boxes = term(gaps).sum(axis=(1, 2)).ravel()[:filled]
-            to_rows = term(leaves[np.argsort(to_boxes)[:LANES]] - point).sum(axis=(1, 2))
-            visited.append(np.count_nonzero(to_boxes <= np.sort(to_rows, axis=None)[_USUAL_K]))
+            to_boxes = term(gaps).sum(axis=(1, 2)).ravel()[open_leaves]
+            nearest = open_leaves[np.argsort(to_boxes)[:LANES]]
+            to_rows = np.sort(term(leaves[nearest] - point).sum(axis=(1, 2))[eligible[nearest]])
+            visited.append(np.count_nonzero(to_boxes <= to_rows[: _USUAL_K + 1][-1]))
         return LANES * float(np.mean(visited))
 
     def _layout(self, by_home: bool) -> Layout:

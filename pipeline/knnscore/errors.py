@@ -66,7 +66,7 @@ def figure(value: float) -> str:
     """A measurement, to about as many digits as are worth reading."""
     size = abs(value)
     if 1e3 <= size < 1e15:
-        return f"{value:,.0f}" if size >= 1e4 else f"{value:,.1f}"
+        return f"{value:,.0f}"
     return f"{value:.4g}"
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.plan import choose_filter
-from knnscore_kernels.restrictions import Restrictions
+from knnscore_kernels.restrictions import Ranks, Restrictions
 from knnscore_kernels.sweep import Sweep
 from knnscore_kernels.tree import Tree
 
@@ -16,3 +16,12 @@ def test_the_same_shape_gets_a_tree_only_where_boxes_prune(power):
     assert isinstance(
         choose_filter(random.normal(size=(20_000, 40)), Norm(power), Restrictions()), Sweep
     )
+
+
+@pytest.mark.parametrize("columns", [40, 200])
+def test_small_groups_get_a_tree_however_their_rows_lie(columns):
+    rows = np.random.default_rng(0).normal(size=(20_000, columns))
+    for count, expected in [(1000, Tree), (2, Sweep)]:
+        groups = np.arange(len(rows)) % count
+        ranked = Restrictions(ranks=Ranks(groups, groups, None))
+        assert isinstance(choose_filter(rows, Norm(2), ranked), expected)

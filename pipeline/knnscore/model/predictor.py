@@ -45,15 +45,25 @@ class Predictor:
         self.names = added_columns(fit, settings)
         self.half_width = 0.0
         self._classes, self.settings = fit.classes, settings
-        self._targets, self._ids = table[TARGET].to_numpy(), table[ID].combine_chunks()
+        self._targets, self._ids = table[TARGET].to_numpy(), table[ID]
         self._weights = table[WEIGHT].to_numpy() if WEIGHT in table.column_names else None
         if settings.class_weights == "balanced":
             own = np.ones(fit.rows) if self._weights is None else self._weights
             self._weights = own / np.bincount(self._targets, own)[self._targets]
 
-    def estimate(self, found: Neighbors) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Each query's amount or class code, with its neighbours' targets and weights."""
-        settings, targets = self.settings, self._targets.take(found.rows)
+    def targets_of(self, found: Neighbors) -> NDArray[Any]:
+        targets: NDArray[Any] = self._targets.take(found.rows)
+        return targets
+
+    def estimate(
+        self, found: Neighbors, targets: NDArray[Any] | None = None
+    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Each query's amount or class code, with its neighbours' targets and weights.
+
+        `targets` saves looking them up again.
+        """
+        settings = self.settings
+        targets = self.targets_of(found) if targets is None else targets
         weights = voting.weigh(found.distances, found.shares, settings.weights, settings.bandwidth)
         if self._weights is not None:
             weights = weights * self._weights[found.rows]
@@ -104,7 +114,7 @@ class Predictor:
         offsets = pa.array(np.append(0, np.cumsum(used.sum(axis=1))), pa.int32())
         targets = self._targets[rows]
         labels = self._classes.labels.take(targets) if self._classes else targets
-        lists = (self._ids.take(rows), found.distances[used], labels)
+        lists = (self._ids.take(rows).combine_chunks(), found.distances[used], labels)
         return [pa.ListArray.from_arrays(offsets, values) for values in lists]
 
     def calibrate(self, reference: Reference, finder: Finder) -> None:

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from knnscore.errors import JobError
 from knnscore.features.points import measurable
@@ -17,6 +20,10 @@ from knnscore.model.neighbors import Finder, Neighbors
 from knnscore.model.predictor import Predictor
 from knnscore.model.reference import TARGET, Reference
 from knnscore.model.survey import Survey
+from knnscore_kernels.arrays import spans
+from knnscore_kernels.batches import cores
+
+_PLACES_A_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, order=True)
@@ -78,21 +85,28 @@ def run_trials(search: Search, whole: Reference, folds: Folds, job: Job) -> Iter
     ]
     predictors = [Predictor(training.fit, training.table, variant) for variant in variants]
     totals, count = np.zeros(len(variants)), 0
-    for found in pieces:
-        totals += [_summed_error(predictor, found, actual) for predictor in predictors]
-        count += len(found.queries)
+    with ThreadPoolExecutor(cores()) as pool:
+        for found in pieces:
+            blocks = spans(len(found.queries), _PLACES_A_BLOCK // found.rows.shape[1])
+            totals += sum(pool.map(partial(_summed_errors, predictors, found, actual), blocks))
+            count += len(found.queries)
     for variant, total in zip(variants, totals.tolist(), strict=True) if count else ():
         yield Trial(search, variant.k, variant.weights, total / count)
 
 
-def _summed_error(predictor: Predictor, found: Neighbors, actual: Any) -> float:
-    estimate, truth = (
-        predictor.estimate(found.narrowed(predictor.settings))[0],
-        actual[found.queries],
-    )
-    return float(
-        np.square(estimate - truth).sum() if truth.dtype.kind == "f" else (estimate != truth).sum()
-    )
+def _summed_errors(
+    predictors: list[Predictor], found: Neighbors, actual: Any, block: slice
+) -> NDArray[np.float64]:
+    """Each predictor's, over a block of the queries. By column, the first k lie side by side."""
+    found = Neighbors(*(np.asfortranarray(array[block]) for array in vars(found).values()))
+    targets, truth = np.asfortranarray(predictors[0].targets_of(found)), actual[found.queries]
+
+    def error(predictor: Predictor) -> Any:
+        nearest = found.narrowed(predictor.settings)
+        estimate = predictor.estimate(nearest, targets[:, : nearest.rows.shape[1]])[0]
+        return (np.square(estimate - truth) if truth.dtype.kind == "f" else estimate != truth).sum()
+
+    return np.array([error(predictor) for predictor in predictors], np.float64)
 
 
 def rank(trials: Iterable[Trial], task: str) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from knnscore.metrics.gates import failures
 _NOTABLE_SHARE = 0.01
 _FAR_SHARE = 0.1
 _ENOUGH_ROWS = 30
+_DASH = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def headlines(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     yield Headline(
         "Rows scored",
         f"{rows['scored']:,}",
-        f"{rows['rejected']:,} set aside; {rows['labelled']:,} labelled",
+        f"{rows['rejected']:,} set aside\n{rows['labelled']:,} labelled",
     )
     if rows["labelled"]:
         yield from _amounts(metrics) if metrics["task"] == "regression" else _classes(metrics)
@@ -89,11 +90,11 @@ def headlines(metrics: Mapping[str, Any]) -> Iterator[Headline]:
 def _amounts(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     ranges = metrics["confidence_intervals"] or {}
     for key, label in (("rmse", "RMSE"), ("mae", "Mean absolute error")):
-        likely = f"95% CI {' to '.join(map(figure, ranges[key]))}\n" if ranges else ""
+        likely = f"95% CI {_DASH.join(map(figure, ranges[key]))}\n" if ranges else ""
         yield Headline(
             label,
             figure(metrics[key]),
-            f"{likely}guessing the mean: {figure(metrics['baseline'][key])}",
+            f"{likely}mean alone: {figure(metrics['baseline'][key])}",
         )
     if metrics["median_ape"] is not None:
         yield Headline("Median error", f"{metrics['median_ape']:.1%}", "of the actual value")
@@ -112,7 +113,7 @@ def _amounts(metrics: Mapping[str, Any]) -> Iterator[Headline]:
 def _classes(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     low, high = metrics["confidence_intervals"]["accuracy"]
     guess = metrics["baseline"]["accuracy"]
-    note = f"95% CI {low:.1%} to {high:.1%}\nguessing the commonest: {guess:.1%}"
+    note = f"95% CI {low:.1%}{_DASH}{high:.1%}\nguessing the commonest: {guess:.1%}"
     yield Headline("Accuracy", f"{metrics['accuracy']:.1%}", note)
     yield Headline(
         "Balanced accuracy", f"{metrics['balanced_accuracy']:.1%}", "every class counts equally"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.typehints.decorators import IOTypeHints
 
 from knnscore.features.screen import ORIGIN
 from knnscore.job.loading import absolute
@@ -47,6 +48,10 @@ class Score(beam.PTransform):
         super().__init__()
         self._reference = reference
         self._settings = FileSettings.parse(settings)
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Beam would otherwise take `Outputs` for an element type, and warn."""
+        return IOTypeHints.empty()
 
     def expand(self, queries: beam.PCollection) -> Outputs:
         settings, sources = self._settings, self._sources()
