@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from knnscore.commands.arguments import declared_options, shown_default, shown_value
-from knnscore.job.options import Shown, flag, shown
+from knnscore.job.fields import Shown, flag, shown
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/options.md"
 

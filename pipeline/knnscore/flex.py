@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from knnscore.cli import main
-from knnscore.job.options import Job, flag
+from knnscore.job import Job
+from knnscore.job.fields import flag
 
 
 def as_command_line(parameters: Sequence[str]) -> list[str]:

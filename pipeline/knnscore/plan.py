@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from knnscore import limits, storage
 from knnscore.errors import DataError, JobError, KnnscoreError
-from knnscore.job.options import FileSettings, Job, Settings
+from knnscore.job import FileSettings, Job, Settings
 from knnscore.metrics.gates import Gate
 from knnscore.metrics.regression import Coverage
 from knnscore.metrics.rejects import Rejects

@@ -37,11 +37,13 @@ def test_prism_runner_gives_the_local_results(work, target):
 
 def test_worker_process_indexes_once_and_reads_from_s3(work, s3):
     sales = Sales(s3)
-    with cluster(work.folder) as flags:
-        run = work.cli(f"run {sales.flags} {flags} --verbose")
+    # A bare pool's workers set up no logging of their own.
+    (work.folder / "sitecustomize.py").write_text("import logging; logging.basicConfig(level=20)")
+    with cluster(work.folder, ["env", f"PYTHONPATH={work.folder}"]) as flags:
+        run = work.cli(f"run {sales.flags} {flags}")
     assert run.status == 0, run.stderr
     sales.assert_published()
-    assert run.stderr.count("Indexing 3,000 reference rows") == 1
+    assert (work.folder / "pool.log").read_text().count("Indexing 3,000 reference rows") == 1
 
 
 def test_workers_failure_reaches_the_driver_with_its_exit_status(work):

@@ -8,7 +8,8 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from knnscore.errors import JobError
-from knnscore.job.options import Job, flag, shown
+from knnscore.job import Job
+from knnscore.job.fields import flag, shown
 from knnscore.version import VERSION
 
 _COMMANDS = {

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from knnscore.errors import JobError, unknown_option
-from knnscore.job.options import Job, flag
+from knnscore.job import Job
+from knnscore.job.fields import flag
 
 
 def parse_options(

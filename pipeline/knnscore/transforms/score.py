@@ -10,8 +10,8 @@ import pyarrow as pa
 from apache_beam.typehints.decorators import IOTypeHints
 
 from knnscore.features.screen import ORIGIN
+from knnscore.job import FileSettings
 from knnscore.job.loading import absolute
-from knnscore.job.options import FileSettings
 from knnscore.model.predictor import Predictor
 from knnscore.model.queries import Queries, carried_columns, no_rows
 from knnscore.model.reference import fit_reference
