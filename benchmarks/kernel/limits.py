@@ -48,7 +48,7 @@ def _awkward(split: Split) -> Iterator[tuple[str, Split]]:
     yield "half the rows identical", replaced(slice(0, None, 2), 0)
     yield "queries 1e3 times as far", Split(reference, queries * 1e3)
     yield "queries 1e7 times as far", Split(reference, queries * 1e7)
-    yield "queries 1e15 times as far", Split(reference, queries[:128] * 1e15)
+    yield "queries 1e15 times as far", Split(reference, queries[:512] * 1e15)
     yield "0/1 columns", both(lambda rows: (rows > 0).astype(float))
     yield "column scales from 1 to 1e6", both(lambda rows: rows * np.geomspace(1, 1e6, columns))
     yield "one column of 0 or 1e9", both(lambda rows: rows + (rows > 0) * np.eye(1, columns) * 1e9)

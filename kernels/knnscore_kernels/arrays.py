@@ -24,7 +24,11 @@ def spans(count: int, step: int) -> Iterator[slice]:
 
 def row_blocks(rows: Array) -> Iterator[slice]:
     """Slices of a [N, D] array that are small enough to stay in a core's cache."""
-    return spans(len(rows), _CACHED_VALUES // rows.shape[1])
+    return spans(len(rows), rows_a_block(rows.shape[1]))
+
+
+def rows_a_block(columns: int) -> int:
+    return _CACHED_VALUES // columns
 
 
 def sample(rows: Array, size: int) -> Array:

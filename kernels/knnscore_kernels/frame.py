@@ -48,7 +48,7 @@ class Frame:
         self._farthest = 2.0 ** (limits.maxexp // 2 - 2)
         typical = sample(reference, 1024) * self.scale
         self._centre = np.median(typical, axis=0)
-        self._axes = _principal_axes(typical - self._centre) if turn and caps is None else None
+        self._axes = principal_axes(typical - self._centre) if turn and caps is None else None
 
         self._placing_error = rounding + 2 * _ROUNDING_64
         skew = 0.0
@@ -92,7 +92,7 @@ def _turned(rows: Floats, axes: Floats) -> Floats:
     return (stacks @ axes).reshape(-1, len(axes))[: len(rows)]
 
 
-def _principal_axes(rows: Floats) -> Floats:
+def principal_axes(rows: Floats) -> Floats:
     """Orthonormal axes, as columns, along which boxes fit correlated rows more tightly."""
     # Outliers would otherwise choose the axes.
     reach = np.quantile(np.abs(rows), 0.99, axis=0)

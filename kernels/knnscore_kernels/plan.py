@@ -12,12 +12,14 @@ from knnscore_kernels.metrics import Norm
 from knnscore_kernels.restrictions import Restrictions
 from knnscore_kernels.shortlist import Candidates
 from knnscore_kernels.sift import TILE
+from knnscore_kernels.sketches import FASTEST_PRODUCT, product_nanoseconds
 from knnscore_kernels.sweep import Sweep
 from knnscore_kernels.tree import Tree
-from knnscore_kernels.xla import LANES
+from knnscore_kernels.xla import CPU, LANES
 
 _ALWAYS_PRUNES = 8  # Up to this many columns, no estimate is needed.
 _RARELY_PRUNES = 128  # Past this many, a tree is not worth building to find out.
+_GAP_NANOSECONDS = 0.01
 
 
 class Filter(Protocol):
@@ -60,17 +62,23 @@ def choose_filter(reference: Floats, norm: Norm, restrictions: Restrictions) -> 
     rows, columns = reference.shape
     if restrictions.caps is not None:
         return Tree(reference, norm, np.float32, restrictions)  # Sketches cannot cap a gap.
-    # Rough nanoseconds for one query. Near the crossover, either choice does well.
-    sweep_cost = 5000 + rows * (0.3 + columns * (0.0025 if norm.power == 2 else 0.01))
-    affordable_rows = sweep_cost / (0.15 * columns)
-    ranks = restrictions.ranks
-    if columns <= _ALWAYS_PRUNES or (ranks and ranks.usual_group_size() < affordable_rows):
+    gpus = tf.config.list_logical_devices("GPU")
+    accelerator, ranks = gpus[0].name if gpus else None, restrictions.ranks
+
+    def beats_sweep(visited: float) -> bool:
+        """Goes by rough nanoseconds for one query. Near the crossover, either choice does well."""
+        spare: float = (0.15 * columns * visited - 5000 - 0.3 * rows) / (rows * columns)
+        if norm.power == 1:
+            return spare < _GAP_NANOSECONDS
+        # Finding this processor's cost takes a moment, so it is left until it matters.
+        return spare < FASTEST_PRODUCT or spare < product_nanoseconds(accelerator or CPU)
+
+    if columns <= _ALWAYS_PRUNES or (ranks and beats_sweep(ranks.usual_group_size())):
         return Tree(reference, norm, np.float32, restrictions)
     if columns <= _RARELY_PRUNES:
         tree = Tree(reference, norm, np.float32, restrictions)
         groups = ranks.groups if ranks else np.zeros(rows, np.int64)
-        if rows <= TILE or tree.rows_visited(groups) < affordable_rows:
+        if rows <= TILE or beats_sweep(tree.rows_visited(groups)):
             return tree
         del tree
-    gpus = tf.config.list_logical_devices("GPU")
-    return Sweep(reference, norm, gpus[0].name if gpus else None, restrictions.ranks)
+    return Sweep(reference, norm, accelerator, ranks)

@@ -15,12 +15,14 @@ from tensorflow.compiler.xla import xla_data_pb2
 
 from knnscore_kernels.arrays import Array, Integers, padded, round_up, sample
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import LANES, Compiled, as_tensor, read, repeat
+from knnscore_kernels.xla import CPU, LANES, Compiled, as_tensor, read, repeat
 
-_ROUNDING = 2.0**-24
-_LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
+ROUNDING = 2.0**-24
+LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
+FASTEST_PRODUCT = 0.0025  # Nanoseconds a column.
 _SHARE_KEPT = 0.99
 _COLUMNS_A_PASS = 8
+_AS_FAST, _WITH_INT8_INSTRUCTIONS = 0.9, 1.8  # The speed of int8 over that of float32.
 _OVER_COLUMNS = xla_data_pb2.DotDimensionNumbers(
     lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[1]
 ).SerializeToString()
@@ -40,6 +42,9 @@ class Sketched(NamedTuple):
     weights: Array  # [N]
     offsets: Array  # [N]
     errors: Array  # [N]: at least the distance from a row to its stand-in.
+
+    def take(self, rows: Integers) -> "Sketched":
+        return Sketched(*(values.take(rows, axis=0) for values in self))
 
 
 class Sketch(Protocol):
@@ -79,19 +84,19 @@ class Products:
 
     def __init__(self, columns: int, device: str) -> None:
         fits_int32 = columns * 127**2 < 2**31
-        self._dtype = np.int8 if fits_int32 and _int8_is_faster(device) else np.float32
+        self._dtype = np.int8 if fits_int32 and _int8_speedup(device) > _AS_FAST else np.float32
 
     def encode(self, points: Array) -> Sketched:
         largest = np.maximum(points.max(axis=1), -points.min(axis=1))
-        steps = np.maximum(largest / 127, _LEAST_STEP)
+        steps = np.maximum(largest / 127, LEAST_STEP)
         scaled = points / steps[:, None]
         codes = np.rint(scaled)
         scaled -= codes
         columns = points.shape[1]
         # A score is a difference of large terms. Taking off their rounding keeps it a lower bound.
-        shrink = max(1 - 2 * (columns + 16) * _ROUNDING, 0)
+        shrink = max(1 - 2 * (columns + 16) * ROUNDING, 0)
         offsets = np.einsum("ij,ij->i", codes, codes) * steps**2 * shrink
-        errors = (Norm(2).of(scaled) + 128 * _ROUNDING * columns**0.5) * steps
+        errors = (Norm(2).of(scaled) + 128 * ROUNDING * columns**0.5) * steps
         return Sketched(codes.astype(np.int8), steps, offsets, errors * _headroom(columns))
 
     def arrange(self, codes: Array) -> Array:
@@ -116,7 +121,7 @@ class Gaps:
     def __init__(self, typical: Array) -> None:
         far = np.quantile(Norm(1).of(typical - np.roll(typical, 1, axis=0)), 0.95)
         # Sums wrap at 2**16. That only lowers them, but a wrapped row must be measured in full.
-        self._weight = np.sqrt(max(far / 2**15, _LEAST_STEP), dtype=np.float32)
+        self._weight = np.sqrt(max(far / 2**15, LEAST_STEP), dtype=np.float32)
         self._step = self._weight**2
 
     def encode(self, points: Array) -> Sketched:
@@ -125,7 +130,7 @@ class Gaps:
         scaled = np.clip(points / self._step, 1 - 2**14, 2**14 - 1)
         codes = np.rint(scaled)
         scaled -= codes
-        errors = (Norm(1).of(scaled) + 2**14 * _ROUNDING * columns) * self._step
+        errors = (Norm(1).of(scaled) + 2**14 * ROUNDING * columns) * self._step
         weights = np.full(len(points), self._weight)
         return Sketched(
             codes.astype(np.int16), weights, np.zeros_like(weights), errors * _headroom(columns)
@@ -150,11 +155,17 @@ class Gaps:
 
 def _headroom(columns: int) -> float:
     """Covers the rounding of an error, and of subtracting it from a distance."""
-    return 1 + 2 * (columns + 16) * _ROUNDING
+    return 1 + 2 * (columns + 16) * ROUNDING
+
+
+def product_nanoseconds(device: str) -> float:
+    """Roughly what one column adds to comparing two L2 sketches."""
+    is_fast = device != CPU or _int8_speedup(device) > _WITH_INT8_INSTRUCTIONS
+    return FASTEST_PRODUCT if is_fast else 6 * FASTEST_PRODUCT
 
 
 @functools.cache
-def _int8_is_faster(device: str) -> bool:
+def _int8_speedup(device: str) -> float:
     """Times a product both ways. int8 wins only where the device and TensorFlow both support it."""
 
     multiply = Compiled(Products.compare)
@@ -163,4 +174,4 @@ def _int8_is_faster(device: str) -> bool:
         codes = as_tensor(np.ones((512, 512), dtype), device)
         return min(timeit.repeat(lambda: multiply(codes, codes, device=device).numpy(), number=1))
 
-    return seconds(np.int8) < seconds(np.float32)
+    return seconds(np.float32) / seconds(np.int8)

@@ -3,6 +3,7 @@
 Only the rows that a sketch leaves within reach are measured in float32.
 """
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from knnscore_kernels.arrays import (
 from knnscore_kernels.batches import in_blocks
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
+from knnscore_kernels.projection import project
 from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.shortlist import Candidates, Layout, Packed, Request, pack
 from knnscore_kernels.sift import TILE, Side, sift
@@ -35,6 +37,25 @@ _BATCH = 2048
 _VALUES_A_BATCH = 1 << 21
 _KEYS_A_QUERY = 256
 _TILES_A_TRANSFER = 8
+
+
+class _View:
+    """A sketch, and the columns that it is made from if not all."""
+
+    def __init__(self, sketch: Sketch, columns: Integers | None = None) -> None:
+        self.sketch, self._columns = sketch, columns
+
+    def encode(self, points: Array) -> Sketched:
+        blocks: dict[int, Sketched] = {}
+
+        def encode(block: slice) -> None:
+            rows = points[block]
+            chosen = rows if self._columns is None else rows.take(self._columns, axis=1)
+            blocks[block.start] = self.sketch.encode(chosen)
+
+        in_blocks(encode, points)
+        in_order = (blocks[start] for start in sorted(blocks))
+        return Sketched(*map(np.concatenate, zip(*in_order, strict=True)))
 
 
 class Sweep:
@@ -52,32 +73,29 @@ class Sweep:
         self._frame = Frame(reference, norm, np.float32, turn=False)
         points, _ = self._frame.place(reference)
         count, columns = points.shape
-        self._sketched = telling_columns(points, norm)
-        self._sketch: Sketch = (
-            Products(columns, self._device)
-            if norm.power == 2
-            else Gaps(sample(points, 1024)[:, self._sketched])
-        )
+        self._count, self._columns = count, columns
         self._groups = grouping(-(-columns // LANES))
-        sketched = self._encode(points)
+        self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
+        self._slab = TILE * (_TILES_A_TRANSFER if accelerator else 1)
+        telling = telling_columns(points, norm)
+        self._full = _View(
+            Products(len(telling), self._device)
+            if norm.power == 2
+            else Gaps(sample(points, 1024)[:, telling]),
+            telling,
+        )
+        self._first, self._forecast = self._full, None
+        if norm.power == 2 and (found := project(points, ranks, len(telling), self._device)):
+            self._first, self._forecast = _View(found[0]), found[1]
+        sketched = self._first.encode(points)
         # A lane shares its worst error, so rows with large errors are best kept together.
         self._order = np.argsort(sketched.errors)
-        slab = TILE * (_TILES_A_TRANSFER if accelerator else 1)
-        size = round_up(count, slab)
-
-        def tiled(values: Array, fill: float = 0) -> Array:
-            values = padded(values.take(self._order, axis=0), size, fill=fill)
-            return values.reshape(-1, LANES, LANES, *values.shape[1:]).swapaxes(1, 2)
-
-        self._codes = self._arranged(tiled(sketched.codes).reshape(size // slab, slab, -1))
-        self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
-        self._rows = Side(
-            self._grouped(points, size, self._order),
-            as_tensor(tiled(sketched.weights)),
-            as_tensor(tiled(sketched.offsets, np.inf)),
-            as_tensor(tiled(sketched.errors).max(axis=1)),
-            (as_tensor(tiled(ranks.of_rows).astype(np.int32)),) if ranks else (),
-        )
+        self._points = self._grouped(points, round_up(count, self._slab), self._order)
+        self._ranks: tuple[tf.Tensor, ...] = ()
+        if ranks:
+            self._ranks = (as_tensor(self._tiled(ranks.of_rows[self._order]).astype(np.int32)),)
+        self._laid_out = {self._first: self._lay_out(self._first, sketched.take(self._order))}
+        self._lock = threading.Lock()
 
     def queries_at_once(self, places: int) -> int:
         return self._layout(self._batch).queries_at_once(places)
@@ -89,10 +107,14 @@ class Sweep:
         block = batch if self._accelerator else min(batch, _BLOCK)
         layout = self._layout(batch)
         points, errors = self._frame.place(queries)
+        unsuited = self._forecast and not self._forecast.pays(points, k, within)
+        view = self._full if unsuited else self._first
+        row_codes, rows = self._rows_in(view)
+        sketched = view.encode(points)
         request = layout.request(self._frame, errors, k, places, within)
-        sketched = self._encode(points)
-        codes = self._arranged(padded(sketched.codes, batch).reshape(batch // block, block, -1))
-        terms = (sketched.weights * self._sketch.gain, sketched.offsets, sketched.errors)
+        blocks = padded(sketched.codes, batch).reshape(batch // block, block, -1)
+        codes = as_tensor(view.sketch.arrange(blocks), self._device)
+        terms = (sketched.weights * view.sketch.gain, sketched.offsets, sketched.errors)
         side = Side(
             self._grouped(points, batch),
             *(as_tensor(padded(values, batch)) for values in terms),
@@ -100,11 +122,11 @@ class Sweep:
         sweep = _sweep_across if self._accelerator else _sweep
         packed: Packed = sweep(
             request,
-            _Codes(codes, self._codes),
+            _Codes(codes, row_codes),
             side,
-            self._rows,
+            rows,
             layout=layout,
-            compare=self._sketch.compare,
+            compare=view.sketch.compare,
         )
         return packed.unpack(self._order)
 
@@ -112,18 +134,28 @@ class Sweep:
         capacity = max(batch, 512) * _KEYS_A_QUERY
         return Layout(self._frame.norm, tf.float32, 31, batch, capacity)
 
-    def _arranged(self, parts: Array) -> tf.Tensor:
-        return as_tensor(self._sketch.arrange(parts), self._device)
+    def _rows_in(self, view: _View) -> tuple[tf.Tensor, Side]:
+        """Beside a projection, the full sketch is made only once some queries need it."""
+        with self._lock:
+            if view not in self._laid_out:
+                points = np.asarray(self._points).reshape(self._points.shape[0], -1)
+                sketched = view.encode(points[: self._count, : self._columns])
+                self._laid_out[view] = self._lay_out(view, sketched)
+            return self._laid_out[view]
 
-    def _encode(self, points: Array) -> Sketched:
-        blocks: dict[int, Sketched] = {}
+    def _lay_out(self, view: _View, rows: Sketched) -> tuple[tf.Tensor, Side]:
+        slabs = self._tiled(rows.codes).reshape(-1, self._slab, rows.codes.shape[1])
+        return as_tensor(view.sketch.arrange(slabs), self._device), Side(
+            self._points,
+            as_tensor(self._tiled(rows.weights)),
+            as_tensor(self._tiled(rows.offsets, np.inf)),
+            as_tensor(self._tiled(rows.errors).max(axis=1)),
+            self._ranks,
+        )
 
-        def encode(block: slice) -> None:
-            blocks[block.start] = self._sketch.encode(points[block].take(self._sketched, axis=1))
-
-        in_blocks(encode, points)
-        in_order = (blocks[start] for start in sorted(blocks))
-        return Sketched(*map(np.concatenate, zip(*in_order, strict=True)))
+    def _tiled(self, values: Array, fill: float = 0) -> Array:
+        values = padded(values, round_up(len(values), self._slab), fill=fill)
+        return values.reshape(-1, LANES, LANES, *values.shape[1:]).swapaxes(1, 2)
 
     def _grouped(self, points: Array, count: int, order: Integers | None = None) -> tf.Tensor:
         groups, size = self._groups

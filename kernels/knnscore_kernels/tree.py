@@ -52,14 +52,13 @@ class Tree:
         columns += caps is not None and bool(np.isfinite(caps).all())
         # Small references cost little to pad, and then share one compiled search.
         self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
-        self._levels = tuple(
-            map(as_tensor, _levels(self._grouped(points.take(self._order, axis=0), count)))
-        )
+        self._spills_cache = points.nbytes > _CACHED_BYTES
+        points = points.take(self._order, axis=0)
+        self._levels = tuple(map(as_tensor, _levels(self._grouped(points, count))))
         self._caps: tuple[tf.Tensor, ...] = ()
         if caps is not None:
             self._caps = (as_tensor(self._grouped(caps[None], 1, np.inf)[0, ..., None]),)
         self._ranks = _rank_levels(ranks.of_rows[self._order]) if ranks else ()
-        self._spills_cache = points.nbytes > _CACHED_BYTES
 
     def queries_at_once(self, places: int) -> int:
         return self._layout(self._spills_cache).queries_at_once(places)
@@ -120,7 +119,8 @@ def _levels(points: Array) -> list[Array]:
     The last level is the leaves, [leaves, groups, size, 32].
     """
     leaves = _in_lanes(points, np.inf)
-    lows, highs = leaves.min(axis=-1), _in_lanes(points, -np.inf).max(axis=-1)
+    lows, highs = leaves.min(axis=-1), leaves.max(axis=-1)
+    highs[-1] = points[(len(leaves) - 1) * LANES :].max(axis=0)
     count = min(bucket(len(leaves), LANES), round_up(len(leaves), LANES**2))
     levels = [padded(leaves, count)]
     while count > 1:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, plan, sketches
+from knnscore_kernels import Index, plan, projection, sketches
 from knnscore_kernels.sweep import Sweep
 from knnscore_kernels.tree import Tree
 from knnscore_kernels.xla import CPU
@@ -12,6 +12,7 @@ FILTERS = {
     "float64 tree": lambda rows, norm, limits: Tree(rows, norm, np.float64, limits),
     "sweep": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
     "sweep without int8": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
+    "projected sweep": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
     # The CPU stands in for the accelerator: the same calls, on one device.
     "sweep across devices": lambda rows, norm, limits: Sweep(rows, norm, CPU, limits.ranks),
 }
@@ -23,7 +24,13 @@ def use_filter(monkeypatch):
 
     def use(name):
         monkeypatch.setattr(plan, "choose_filter", FILTERS[name])
-        monkeypatch.setattr(sketches, "_int8_is_faster", lambda _: name != "sweep without int8")
+        monkeypatch.setattr(sketches, "_int8_speedup", lambda _: 4 * (name != "sweep without int8"))
+        if name == "projected sweep":
+            # Half of the tests' usual six columns, whatever that costs.
+            monkeypatch.setattr(projection, "_WIDTHS", (3,))
+            monkeypatch.setattr(projection, "_FEWEST_ROWS", 300)
+            monkeypatch.setattr(projection, "_WORTHWHILE", 1e9)
+            monkeypatch.setattr(projection.Forecast, "pays", lambda *_: True)
 
     return use
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from knnscore_kernels import sketches
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
+from knnscore_kernels.projection import Projected
 from knnscore_kernels.xla import CPU, Compiled
 
 
@@ -38,15 +39,19 @@ def test_float32_distances_are_within_the_frames_error(power, turn, columns):
 
 
 @pytest.mark.parametrize("columns", [1, 10, 1500])
-@pytest.mark.parametrize("kind", ["int8 products", "float32 products", "gaps"])
+@pytest.mark.parametrize("kind", ["int8 products", "float32 products", "projected", "gaps"])
 def test_a_sketch_never_puts_two_rows_farther_apart_than_they_are(monkeypatch, kind, columns):
-    monkeypatch.setattr(sketches, "_int8_is_faster", lambda _: kind == "int8 products")
+    monkeypatch.setattr(sketches, "_int8_speedup", lambda _: 4 * (kind != "float32 products"))
     norm = Norm(1 if kind == "gaps" else 2)
     compare = Compiled((sketches.Gaps if kind == "gaps" else sketches.Products).compare)
     for seed in range(4):
         table = varied_table(seed, columns)
         points, _ = Frame(table, norm, np.float32, turn=False).place(table)
         sketch = sketches.Gaps(points) if kind == "gaps" else sketches.Products(columns, CPU)
+        if kind == "projected":
+            # The rows' own axes lose nothing, so only the errors keep the bound from being passed.
+            axes = np.linalg.svd(points.astype(np.float64), full_matrices=False)[2].T
+            sketch = Projected(axes, CPU)
         codes, weights, offsets, errors = sketch.encode(points)
         arranged = tf.constant(sketch.arrange(codes[None])[0])
         compared = compare(arranged, arranged).numpy().astype(np.float32)
