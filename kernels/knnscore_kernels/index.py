@@ -20,8 +20,9 @@ _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of it
 
 
 class Index:
-    """Exact k-nearest-neighbour search over the [N, D] rows of `reference`, which it copies.
+    """Exact k-nearest-neighbour search over the [N, D] rows of `reference`.
 
+    Without `copy`, it may keep the array itself, which must then never change.
     `threads` is how many batches of one search run at once; None shares out the process's cores.
     `categories` maps each column of whole codes to the gap that counts when two codes differ.
     `ranks`, [N], let each query restrict its neighbours to a range of them. `groups`, [N] and
@@ -37,6 +38,7 @@ class Index:
         categories: Mapping[int, float] | None = None,
         ranks: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        copy: bool = True,
     ) -> None:
         if metric not in METRICS:
             raise ValueError(f"metric is {metric!r}; choose one of {', '.join(METRICS)}")
@@ -59,9 +61,8 @@ class Index:
             self._metric = replace(self._metric, caps=self._categories.caps)
         ranked = None if ranks is None else whole_numbers(ranks, table.shape[:1], "ranks")
         with np.errstate(all="ignore"):
-            self._ranking = Ranking(
-                prepared(table, self._metric, self._categories, "reference"), self._metric, ranked
-            )
+            rows = prepared(table, self._metric, self._categories, "reference", copy=copy)
+            self._ranking = Ranking(rows, self._metric, ranked)
         self._ranks = None
         if ranked is not None:
             distinct = self._ranking.distinct

@@ -31,14 +31,23 @@ def whole_numbers(values: ArrayLike, shape: tuple[int, ...], name: str) -> Integ
 
 
 def prepared(
-    table: Array, metric: Metric, categories: Categories | None, name: str, first_row: int = 0
+    table: Array,
+    metric: Metric,
+    categories: Categories | None,
+    name: str,
+    first_row: int = 0,
+    *,
+    copy: bool = True,
 ) -> Floats:
-    """A checked, row-major float64 copy."""
-    result = np.empty(table.shape)
+    """A checked, row-major float64 copy. Without `copy`, the table itself if it needs no change."""
+    is_ready = table.dtype == np.float64 and table.flags.c_contiguous
+    copy = copy or not is_ready or metric.directions or categories is not None
+    result = np.empty(table.shape) if copy else table
 
     def prepare(block: slice) -> None:
         rows = result[block]
-        rows[:] = table[block]
+        if copy:
+            rows[:] = table[block]
         if not np.isfinite(rows).all():
             row, column = np.argwhere(~np.isfinite(rows))[0]
             raise ValueError(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from knnscore_kernels.arrays import Array, Integers
+from knnscore_kernels.batches import in_blocks
 from knnscore_kernels.xla import bucket
 
 _ROWS_TO_JUDGE_SPREAD = 64
@@ -23,8 +24,13 @@ def kd_order(points: Array, leaf: int) -> Integers:
 
 def _halve(points: Array, runs: Integers, half: int) -> None:
     """Moves to the front of each run the `half` rows that are lowest in its widest column."""
-    judged = points.take(runs[:, :: max(1, 2 * half // _ROWS_TO_JUDGE_SPREAD)], axis=0)
-    judged -= judged.mean(axis=1, keepdims=True)
-    columns = np.einsum("rnc,rnc->rc", judged, judged).argmax(axis=1)
-    values = points.take(runs * points.shape[1] + columns[:, None])
-    runs[:] = np.take_along_axis(runs, np.argpartition(values, half, axis=1), axis=1)
+
+    def halve(block: slice) -> None:
+        some = runs[block]
+        judged = points.take(some[:, :: max(1, 2 * half // _ROWS_TO_JUDGE_SPREAD)], axis=0)
+        judged -= judged.mean(axis=1, keepdims=True)
+        columns = np.einsum("rnc,rnc->rc", judged, judged).argmax(axis=1)
+        values = points.take(some * points.shape[1] + columns[:, None])
+        some[:] = np.take_along_axis(some, np.argpartition(values, half, axis=1), axis=1)
+
+    in_blocks(halve, runs)

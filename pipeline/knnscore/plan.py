@@ -1,8 +1,10 @@
 """All that can be found out, and refused, before launch: from listings, headers and a sample."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -29,6 +31,7 @@ from knnscore.readers.source import Source, Span
 from knnscore.schema import Roles, Rows
 
 _SAMPLE_FILES = 4
+_REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,12 @@ class Plan:
 
 def find_inputs(job: Job) -> Inputs:
     """Lists the job's files as they are now, leaving out what knnscore itself has written."""
-    output = storage.real_path(job.output)
-
     reference = list_files(job.reference, required=True, is_output=is_output)
     queries = list_files(job.queries, required=not job.allow_empty, is_output=is_output)
     inputs = Inputs(reference, queries)
+    output, real_path = storage.real_path(job.output).rstrip("/") + "/", storage.resolver()
     for stamp in (*inputs.reference, *inputs.queries):
-        if storage.real_path(stamp.path).startswith(output.rstrip("/") + "/"):
+        if real_path(stamp.path).startswith(output):
             raise JobError(
                 f"--output {job.output} contains the input {stamp.path}.\n"
                 "A run needs a folder of its own. Choose another --output."
@@ -141,8 +143,11 @@ def _open(
         job.decimal,
         job.encoding,
     )
-    files = (InputFile(stamp, expected) for stamp in stamps)
-    return tuple(file for file in files if not file.is_blank)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        # Threads hide an object store's latency, but would only slow the reading of local headers.
+        each = pool.map if any(storage.is_url(stamp.path) for stamp in stamps) else map
+        files = each(partial(InputFile, expected=expected), stamps)
+        return tuple(file for file in files if not file.is_blank)
 
 
 def open_reference(

@@ -163,3 +163,13 @@ def test_the_contract_imports_neither_tensorflow_nor_numpy():
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"categories": {0: 1.0}}])
+def test_a_reference_that_is_not_copied_is_not_changed(options):
+    reference = np.random.default_rng(0).integers(1, 9, size=(200, 3)).astype(float)
+    reference.flags.writeable = False
+    found, expected = (
+        Index(reference, copy=copy, **options).search(reference, 4) for copy in (False, True)
+    )
+    np.testing.assert_array_equal(found, expected)

@@ -89,3 +89,13 @@ def test_pipe_is_refused_rather_than_waited_on(work):
     work.write("ref.csv", REFERENCE)
     os.mkfifo("q.csv")
     work.run().assert_failed(2, "q.csv is not a regular file")
+
+
+def test_resolver_agrees_with_real_path(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.csv").touch()
+    (tmp_path / "folder").symlink_to("data")
+    (tmp_path / "data/b.csv").symlink_to("a.csv")
+    resolve = storage.resolver()
+    for name in ("data/a.csv", "folder/a.csv", "folder/b.csv", "folder/../data/./a.csv"):
+        assert resolve(f"{tmp_path}/{name}") == str(tmp_path.resolve() / "data/a.csv")

@@ -64,6 +64,7 @@ class Finder:
             categories=reference.fit.scaling.mismatches,
             ranks=self.rules.ranks,
             groups=self.rules.groups,
+            copy=False,
         )
 
     def find(self, points: Floats, allowed: Allowed, settings: Settings) -> Iterator[Neighbors]:

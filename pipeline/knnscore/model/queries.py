@@ -13,7 +13,7 @@ from knnscore.job import Settings
 from knnscore.model.reference import TARGET, Fit
 from knnscore.model.roles import column_type, has_column, require
 from knnscore.model.rules import read_rules
-from knnscore.readers.source import Source
+from knnscore.readers.source import Source, one_of_each_schema
 from knnscore.schema import Rows
 from knnscore.values.labels import identities, label_text
 from knnscore.values.types import conform, decoded, is_number, is_text
@@ -27,7 +27,7 @@ def carried_columns(queries: Sequence[Source], fit: Fit) -> pa.Schema:
     Those are the id, the kept columns and the target if any source has it. Every part of the
     output gets this one schema, whatever each source's own types are.
     """
-    roles = fit.roles
+    roles, queries = fit.roles, one_of_each_schema(queries)
     uses = [
         (roles.features, "the reference uses as a feature"),
         (roles.match, "--match names"),

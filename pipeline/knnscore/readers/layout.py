@@ -249,10 +249,11 @@ def _notation(file: str, layout: Layout, body: Sequence[list[str]], expected: Ex
     else:
         numeric = set(map(fold, expected.numeric))
     fields = [index for index, name in enumerate(layout.names) if name and fold(name) in numeric]
-    cells = [row[i].strip() for row in body if len(row) == len(layout.names) for i in fields]
-    if "," not in "".join(cells):
-        # Without a comma in sight, one value that needs a point settles it.
-        cells = list(islice(_needing(".", cells), 1))
+    rows = [row for row in body if len(row) == len(layout.names)]
+    every = (row[index].strip() for row in rows for index in fields)
+    # Without a comma in sight, one value that needs a point settles it.
+    has_comma = any("," in row[index] for row in rows if "," in "".join(row) for index in fields)
+    cells = list(every if has_comma else islice(_needing(".", every), 1))
     points, commas = list(_needing(".", cells)), list(_needing(",", cells))
     # A stray value in the other notation is a bad row, but more than that is a doubt.
     if min(len(points), len(commas)) > max(1, max(len(points), len(commas)) // 20):

@@ -23,12 +23,13 @@ def list_files(
     a marker, is hidden, or lies in a run's output. With `required`, each pattern must find a file.
     """
     found: dict[str, FileStamp] = {}
+    real_path = storage.resolver()
     for pattern in patterns:
         stamps = sorted(_expand(pattern, is_output))
         if required and not stamps:
             raise JobError(f"No data file matches {pattern}")
         for stamp in stamps:
-            found.setdefault(storage.real_path(stamp.path), stamp)
+            found.setdefault(real_path(stamp.path), stamp)
     return tuple(sorted(found.values()))
 
 

@@ -3,11 +3,13 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from knnscore.errors import JobError, listed, nearest_name, quoted
 from knnscore.limits import MAX_COLUMNS
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A name without the differences that do not count: case, padding and a leading `#`."""
     name = unicodedata.normalize("NFKC", name).strip().casefold()

@@ -63,9 +63,10 @@ class ParquetSource(Source):
             groups = range(span.start, span.stop) if span else range(file.num_row_groups)
             expected = first_row + sum(file.metadata.row_group(i).num_rows for i in groups)
             own_names = list(dict.fromkeys(columns.values()))
-            for batch in file.iter_batches(
-                batch_rows(_values_a_row(file, groups, own_names)), groups, own_names
-            ):
+            size = batch_rows(_values_a_row(file, groups, own_names, self.schema))
+            # A small file is read before other threads could be woken for it.
+            threads = expected - first_row > size
+            for batch in file.iter_batches(size, groups, own_names, use_threads=threads):
                 table = renamed(_repair_int96(pa.table(batch), file.schema), columns)
                 table.validate(full=True)
                 yield Rows.of(table, self.name, first_row)
@@ -94,9 +95,9 @@ class ParquetSource(Source):
                 ) from error
 
 
-def _values_a_row(file: pq.ParquetFile, groups: range, names: list[str]) -> int:
+def _values_a_row(file: pq.ParquetFile, groups: range, names: list[str], schema: pa.Schema) -> int:
     """A list column counts for its length, in the first row group that has rows."""
-    width, schema = len(names), file.schema_arrow
+    width = len(names)
     lists = tuple(f"{name}." for name in names if is_vector(schema.field(name).type))
     filled = (group for group in map(file.metadata.row_group, groups) if group.num_rows)
     if lists and (group := next(filled, None)):

@@ -1,7 +1,7 @@
 """What every kind of input offers, and the simplest kind: a table in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -76,6 +76,14 @@ def renamed(table: pa.Table, columns: Mapping[str, str]) -> pa.Table:
 def interned(schema: pa.Schema) -> pa.Schema:
     """One object for all equal schemas, so that a list of thousands of files pickles it once."""
     return schema
+
+
+def one_of_each_schema(sources: Iterable[Source]) -> list[Source]:
+    """The first source with each `interned` schema, which can be checked for all that share it."""
+    firsts: dict[int, Source] = {}
+    for source in sources:
+        firsts.setdefault(id(source.schema), source)
+    return list(firsts.values())
 
 
 def pandas_index(schema: pa.Schema) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """Every file operation, on local paths, `gs://` and `s3://` alike. `at(path)` gives the store."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -56,6 +56,19 @@ def _store(scheme: str) -> Store:
 def real_path(path: str) -> str:
     """The one spelling that all links to a file or folder share."""
     return path if is_url(path) else os.path.realpath(path)
+
+
+def resolver() -> Callable[[str], str]:
+    """A `real_path` for many files, which follows the links to each of their folders once."""
+    real_folder = cache(real_path)
+
+    def resolve(file: str) -> str:
+        if is_url(file) or os.path.islink(file):
+            return real_path(file)
+        folder, name = os.path.split(file)
+        return os.path.join(real_folder(folder), name)
+
+    return resolve
 
 
 def stamp(path: str) -> FileStamp | None:
