@@ -35,7 +35,9 @@ lint: .venv/ready
 	$(BIN)/mypy
 	PYTHONPATH=pipeline:kernels $(BIN)/lint-imports
 
+# pip compiles an installed package, but not an editable one.
 bench: .venv-bench/ready
+	$(BENCH)/python -m compileall -q pipeline kernels benchmarks
 	$(BENCH)/python -m benchmarks $(ARGS)
 
 clean:

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from knnscore import storage
+
 REFERENCE = "x,y\n1,a\n9,b\n"
 
 
