@@ -28,6 +28,7 @@ _SAMPLE_ROWS = 6144
 _PROBES_AT_BUILD, _PROBES_A_BATCH = 64, 16
 _USUAL_K = 5
 _WORTHWHILE = 0.9
+_TOLERATED = 1.4  # So few probes are noisy, and a second sketch has to be made and compiled.
 _LEFT_BY_ROUNDING = 0.9  # About how much of a projected score an int8 sketch can prove.
 
 _multiply = Compiled(Products.compare)
@@ -121,7 +122,8 @@ class Forecast:
         if within is not None and self._ranks is not None:
             barred = (self._ranks < within[probes, :1]) | (within[probes, 1:] <= self._ranks)
             scores[barred] = bounds[barred] = np.inf
-        return self._cost(self._projection.width, bounds, np.sort(scores), k) < self._full_width
+        cost = self._cost(self._projection.width, bounds, np.sort(scores), k)
+        return cost < _TOLERATED * self._full_width
 
     def _cost(self, width: int, bounds: Array, ordered: Array, k: int) -> float:
         """From the [Q, sample] projected scores, and each query's true scores in order."""

@@ -22,7 +22,7 @@ LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
 FASTEST_PRODUCT = 0.0025  # Nanoseconds a column.
 _SHARE_KEPT = 0.99
 _COLUMNS_A_PASS = 8
-_AS_FAST, _WITH_INT8_INSTRUCTIONS = 0.9, 1.8  # The speed of int8 over that of float32.
+_AS_FAST, _WITH_INT8_INSTRUCTIONS = 0.7, 2.2  # The speed of int8 over that of float32.
 _OVER_COLUMNS = xla_data_pb2.DotDimensionNumbers(
     lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[1]
 ).SerializeToString()
@@ -169,9 +169,11 @@ def _int8_speedup(device: str) -> float:
     """Times a product both ways. int8 wins only where the device and TensorFlow both support it."""
 
     multiply = Compiled(Products.compare)
+    tables = [as_tensor(np.ones((512, 512), dtype), device) for dtype in (np.float32, np.int8)]
 
-    def seconds(dtype: type[np.generic]) -> float:
-        codes = as_tensor(np.ones((512, 512), dtype), device)
-        return min(timeit.repeat(lambda: multiply(codes, codes, device=device).numpy(), number=1))
+    def seconds(codes: tf.Tensor) -> float:
+        return timeit.timeit(lambda: multiply(codes, codes, device=device).numpy(), number=1)
 
-    return seconds(np.float32) / seconds(np.int8)
+    # In turns, so that a busy moment cannot slow just one of them.
+    floats, integers = np.min([list(map(seconds, tables)) for _ in range(10)], axis=0)
+    return float(floats / integers)

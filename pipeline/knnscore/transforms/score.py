@@ -57,8 +57,10 @@ class Score(beam.PTransform):
         settings, sources = self._settings, self._sources()
         roles = assign_roles(sources, settings)
         sample = fit_sample(sources, roles, settings)
+        # `Create` would compress a table into the pipeline's description twice.
+        listed = queries.pipeline | beam.Impulse() | "ListReference" >> beam.Map(lambda _: sources)
         side_inputs, _ = broadcast(
-            queries.pipeline | "ListReference" >> beam.Create([sources]),
+            listed,
             partial(_fit, roles=roles, settings=settings),
             views_needed(sources, sample.fit.survey.width),
         )
