@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from knnscore_kernels.arrays import Floats, Integers, row_blocks, spans
+from knnscore_kernels.arrays import Floats, Integers, spans
 from knnscore_kernels.distinct import Distinct
 from knnscore_kernels.metrics import Metric
 
 _VALUES_AT_ONCE = 1 << 16
+_VALUES_A_SCAN = 1 << 18
 _DISTANCES_AT_ONCE = 1 << 22
 _COPIES_AT_ONCE = 1 << 19
 
@@ -67,7 +68,7 @@ class Ranking:
         for span in spans(len(owners), _DISTANCES_AT_ONCE // len(values)):
             group = owners[span]
             distances = np.empty((len(group), len(values)))
-            for block in row_blocks(values):
+            for block in spans(len(values), _VALUES_A_SCAN // values.shape[1]):
                 by_column = np.asfortranarray(values[block])  # Gives NumPy long inner loops.
                 for to_all, query in zip(distances, queries[group], strict=True):
                     to_all[block] = self._metric.distances(by_column - query)
