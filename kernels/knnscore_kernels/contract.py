@@ -9,3 +9,6 @@ MAX_K: Final = 1024
 
 MAX_CODE: Final = 1 << 20
 """The largest code of a category. float32 still tells any two such codes well apart."""
+
+USUAL_K = 5
+"""The k that a plan is made for, since an index is built before any k is known."""

@@ -16,6 +16,7 @@ from knnscore_kernels.arrays import (
     rows_a_block,
     sample,
 )
+from knnscore_kernels.contract import USUAL_K
 from knnscore_kernels.frame import principal_axes
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.restrictions import Ranks
@@ -26,7 +27,6 @@ _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256, 320)
 _FEWEST_ROWS = 4096
 _SAMPLE_ROWS = 6144
 _PROBES_AT_BUILD, _PROBES_A_BATCH = 64, 16
-_USUAL_K = 5
 _WORTHWHILE = 0.9
 _TOLERATED = 1.4  # So few probes are noisy, and a second sketch has to be made and compiled.
 _LEFT_BY_ROUNDING = 0.9  # About how much of a projected score an int8 sketch can prove.
@@ -73,10 +73,10 @@ def project(
     # Axes flatter the rows that they were fitted on, so other rows judge them.
     probes, fitted, judging = np.split(chosen, [_PROBES_AT_BUILD, len(chosen) // 3])
     axes = _leading_axes(points[fitted], widths[-1])
-    forecast = Forecast(points, ranks, judging, full_width, device)
-    if (width := forecast.choose(axes, widths, points[probes])) is None:
+    forecast = Forecast(points, ranks, judging, points[probes], axes, widths, full_width, device)
+    if not forecast.is_worthwhile:
         return None
-    return Projected(axes[:, :width], device), forecast
+    return Projected(axes[:, : forecast.width], device), forecast
 
 
 def _leading_axes(rows: Array, count: int) -> Floats:
@@ -98,22 +98,29 @@ class Forecast:
     """
 
     def __init__(
-        self, points: Array, ranks: Ranks | None, sampled: Integers, full_width: int, device: str
+        self,
+        points: Array,
+        ranks: Ranks | None,
+        sampled: Integers,
+        probes: Array,
+        axes: Floats,
+        widths: list[int],
+        full_width: int,
+        device: str,
     ) -> None:
-        self._rows = self._projection = _Scores(points[sampled])
+        """Settles on the one of `widths` leading axes that is cheapest for the `probes`."""
+        self._rows = _Scores(points[sampled])
         self._ranks = ranks.of_rows[sampled] if ranks else None
         self._share_sampled = len(sampled) / len(points)
         self._full_width = full_width
         self._measuring: float = (30 + 0.11 * points.shape[1]) / product_nanoseconds(device)
-
-    def choose(self, axes: Floats, widths: list[int], probes: Array) -> int | None:
-        """Settles on the cheapest number of leading axes, and gives it if it is worthwhile."""
         axes = axes.astype(np.float32)
         projected, ordered = self._rows.points @ axes, np.sort(self._rows.to(probes))
         options = (_Scores(projected[:, :width], axes[:, :width]) for width in widths)
-        costs = {one: self._cost(one.width, one.to(probes), ordered, _USUAL_K) for one in options}
-        self._projection = best = min(costs, key=costs.__getitem__)
-        return best.width if costs[best] < _WORTHWHILE * self._full_width else None
+        costs = {one: self._cost(one.width, one.to(probes), ordered, USUAL_K) for one in options}
+        self._projection = min(costs, key=costs.__getitem__)
+        self.width = self._projection.width
+        self.is_worthwhile = costs[self._projection] < _WORTHWHILE * full_width
 
     def pays(self, queries: Array, k: int, within: Integers | None) -> bool:
         """Whether the choice suits these queries too. It may not for a large k, or strangers."""
@@ -122,7 +129,7 @@ class Forecast:
         if within is not None and self._ranks is not None:
             barred = (self._ranks < within[probes, :1]) | (within[probes, 1:] <= self._ranks)
             scores[barred] = bounds[barred] = np.inf
-        cost = self._cost(self._projection.width, bounds, np.sort(scores), k)
+        cost = self._cost(self.width, bounds, np.sort(scores), k)
         return cost < _TOLERATED * self._full_width
 
     def _cost(self, width: int, bounds: Array, ordered: Array, k: int) -> float:

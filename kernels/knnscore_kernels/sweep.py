@@ -73,7 +73,7 @@ class Sweep:
         self._frame = Frame(reference, norm, np.float32, turn=False)
         points, _ = self._frame.place(reference)
         count, columns = points.shape
-        self._count, self._columns = count, columns
+        self._columns = columns
         self._groups = grouping(-(-columns // LANES))
         self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(columns)), _FEW)
         self._slab = TILE * (_TILES_A_TRANSFER if accelerator else 1)
@@ -86,7 +86,8 @@ class Sweep:
         )
         self._first, self._forecast = self._full, None
         if norm.power == 2 and (found := project(points, ranks, len(telling), self._device)):
-            self._first, self._forecast = _View(found[0]), found[1]
+            projected, self._forecast = found
+            self._first = _View(projected)
         sketched = self._first.encode(points)
         # A lane shares its worst error, so rows with large errors are best kept together.
         self._order = np.argsort(sketched.errors)
@@ -139,7 +140,7 @@ class Sweep:
         with self._lock:
             if view not in self._laid_out:
                 points = np.asarray(self._points).reshape(self._points.shape[0], -1)
-                sketched = view.encode(points[: self._count, : self._columns])
+                sketched = view.encode(points[: len(self._order), : self._columns])
                 self._laid_out[view] = self._lay_out(view, sketched)
             return self._laid_out[view]
 

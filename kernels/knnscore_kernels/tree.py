@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up, sample
+from knnscore_kernels.contract import USUAL_K
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.partition import kd_order
@@ -32,7 +33,6 @@ from knnscore_kernels.xla import (
 _BATCH = 8192
 _BATCH_BY_HOME = 32_768
 _CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.
-_USUAL_K = 5
 _WIDEST_TO_TURN = 128  # Turning costs each row the square of this.
 
 
@@ -98,7 +98,7 @@ class Tree:
             to_boxes = term(gaps).sum(axis=(1, 2)).ravel()[open_leaves]
             nearest = open_leaves[np.argsort(to_boxes)[:LANES]]
             to_rows = np.sort(term(leaves[nearest] - point).sum(axis=(1, 2))[eligible[nearest]])
-            visited.append(np.count_nonzero(to_boxes <= to_rows[: _USUAL_K + 1][-1]))
+            visited.append(np.count_nonzero(to_boxes <= to_rows[: USUAL_K + 1][-1]))
         return LANES * float(np.mean(visited))
 
     def _layout(self, by_home: bool) -> Layout:

@@ -101,22 +101,19 @@ class Observer:
                 schema.place(file and file.rpartition("/")[2], row)
                 for file, row in zip(files, numbers, strict=True)
             ]
-        closest = added[CLOSEST_ROWS].to_pylist()
-        used = self._table.take([row for rows in closest for row in rows if row >= 0])
+        closest = [[row for row in rows if row >= 0] for rows in added[CLOSEST_ROWS].to_pylist()]
+        # One lookup for all the misses, which then take their neighbours from it in turn.
+        used = self._table.select([ID, TARGET]).take([row for rows in closest for row in rows])
         ids = (name or "" for name in as_text(used[ID]).to_pylist())
         targets = map(self._shown, used[TARGET].to_pylist())
-        neighbors = (
-            tuple(
-                (next(ids), far, next(targets)) for row, far in zip(*each, strict=True) if row >= 0
-            )
-            for each in zip(closest, added[CLOSEST_DISTANCES].to_pylist(), strict=True)
-        )
-        estimates = map(self._shown, added[ESTIMATE].to_pylist())
-        return Misses(
-            tuple(
-                map(Miss, sizes.tolist(), queries, facts[TARGET].to_pylist(), estimates, neighbors)
-            )
-        )
+        columns = (facts[TARGET], added[ESTIMATE], added[CLOSEST_DISTANCES])
+        misses = []
+        for size, query, rows, actual, estimate, distances in zip(
+            sizes.tolist(), queries, closest, *(one.to_pylist() for one in columns), strict=True
+        ):
+            neighbors = tuple((next(ids), far, next(targets)) for far in distances[: len(rows)])
+            misses.append(Miss(size, query, actual, self._shown(estimate), neighbors))
+        return Misses(tuple(misses))
 
     def _shown(self, target: float) -> float | str:
         return self._fit.classes.names[int(target)] if self._fit.classes else target

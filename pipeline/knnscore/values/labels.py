@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from knnscore.values.types import as_text, decoded
+from knnscore.values.types import as_text, decoded, stored_bytes
 
 ABSENT, UNSEEN = -2, -1
 
@@ -31,19 +31,14 @@ def label_text(column: pa.ChunkedArray, *markers: str) -> pa.Array:
 
 def identities(labels: pa.Array) -> pa.Array:
     """One spelling for `1` and `1.0`, or `True` and `TRUE`. `01` and `1.10` are left alone."""
-    if _may_hold(labels, b".", b","):
+    written = stored_bytes([labels])
+    if b"." in written or b"," in written:
         labels = pc.replace_substring_regex(labels, _ZERO_FRACTION, r"\1")
     lower = pc.ascii_lower(labels)
     labels = pc.if_else(pc.is_in(lower, pa.array(_TRUTHS)), lower, labels)
     return (
         labels if pc.all(pc.string_is_ascii(labels)).as_py() else pc.utf8_normalize(labels, "NFC")
     )
-
-
-def _may_hold(labels: pa.Array, *marks: bytes) -> bool:
-    """One search of all the labels' bytes, which is far faster than a search of each."""
-    text = bytes(labels.buffers()[-1] or b"")
-    return any(mark in text for mark in marks)
 
 
 def _value(label: str) -> Decimal | None:

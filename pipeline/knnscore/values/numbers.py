@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from knnscore.errors import DataError, quoted
 from knnscore.schema import Notation, Rows
-from knnscore.values.types import as_text, decoded, is_number, is_text
+from knnscore.values.types import as_text, decoded, is_number, is_text, stored_bytes
 
 _MISSING = (
     *("", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n"),
@@ -108,7 +108,7 @@ def _with_mark(text: pa.ChunkedArray, mark: str) -> NDArray[np.float64]:
     """The numbers in lower-case text, and NaN for all else."""
     text = pc.if_else(pc.match_substring_regex(text, f"^{number_pattern(mark)}$"), text, None)
     edits = {**dict.fromkeys(_OTHER_MARK[mark] + _SPACERS, ""), mark: ".", _MINUS: "-"}
-    written = b"".join(chunk.buffers()[2] or b"" for chunk in text.chunks)
+    written = stored_bytes(text.chunks)
     for old, new in edits.items():
         if old != new and old.encode() in written:
             text = pc.replace_substring(text, old, new)

@@ -71,6 +71,11 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([texts], pa.string())
 
 
+def stored_bytes(chunks: Iterable[pa.Array]) -> bytes:
+    """All the bytes behind some text arrays. One search of them beats a search of each text."""
+    return b"".join(chunk.buffers()[2] or b"" for chunk in chunks)
+
+
 def to_json(value: Any) -> str:
     return json.dumps(value, default=_spelled, ensure_ascii=False, separators=(",", ":"))
 
