@@ -1,17 +1,16 @@
 """All that can be found out, and refused, before launch: from listings, headers and a sample."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 import pyarrow as pa
 
-from knnscore import limits, storage
-from knnscore.errors import DataError, JobError, KnnscoreError
-from knnscore.job import FileSettings, Job, Settings
+from knnscore import limits
+from knnscore.errors import DataError, KnnscoreError
+from knnscore.inputs import open_queries, open_reference
+from knnscore.job import Job, Settings
 from knnscore.metrics.gates import Gate
 from knnscore.metrics.regression import Coverage
 from knnscore.metrics.rejects import Rejects
@@ -22,16 +21,12 @@ from knnscore.model.roles import assign_roles, read_columns
 from knnscore.model.scorer import check_output_names
 from knnscore.model.summary import query_metrics
 from knnscore.model.tuning import searches
-from knnscore.publish.folder import is_output
 from knnscore.publish.manifest import Inputs
 from knnscore.readers.files import InputFile
-from knnscore.readers.layout import Expected
-from knnscore.readers.listing import list_files
 from knnscore.readers.source import Source, Span
 from knnscore.schema import Roles, Rows
 
 _SAMPLE_FILES = 4
-_REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -65,21 +60,6 @@ class Plan:
         return [stamp.path for stamp in stamps if stamp.path not in read]
 
 
-def find_inputs(job: Job) -> Inputs:
-    """Lists the job's files as they are now, leaving out what knnscore itself has written."""
-    reference = list_files(job.reference, required=True, is_output=is_output)
-    queries = list_files(job.queries, required=not job.allow_empty, is_output=is_output)
-    inputs = Inputs(reference, queries)
-    output, real_path = storage.real_path(job.output).rstrip("/") + "/", storage.resolver()
-    for stamp in (*inputs.reference, *inputs.queries):
-        if real_path(stamp.path).startswith(output):
-            raise JobError(
-                f"--output {job.output} contains the input {stamp.path}.\n"
-                "A run needs a folder of its own. Choose another --output."
-            )
-    return inputs
-
-
 def make_plan(job: Job, inputs: Inputs, *, runs_here: bool) -> Plan:
     """Raises JobError or DataError for any fault that headers and a sample can show."""
     reference = open_reference(inputs.reference, job)
@@ -87,11 +67,7 @@ def make_plan(job: Job, inputs: Inputs, *, runs_here: bool) -> Plan:
     if runs_here:
         known_rows = sum(file.estimated_rows for file in reference if file.is_counted)
         limits.check_reference_fits(known_rows, len(roles.features), limits.memory_limit())
-    required = tuple(name for name in roles.of_queries if name != job.target)
-    numeric = (*roles.features, job.target)
-    queries = _open(job, inputs.queries, required, (job.target,), numeric, omittable=job.target)
-    if job.command != "run":
-        queries = reference
+    queries = open_queries(inputs.queries, roles, job) if job.command == "run" else reference
     sampled = fit_sample(reference, roles, job).fit
     carried = carried_columns(queries, sampled)
     check_output_names(sampled, job, carried)
@@ -122,45 +98,6 @@ def sample_queries(plan: Plan) -> tuple[int, Rejects]:
             read += len(rows)
             rejects += Rejects.of(Queries(rows, plan.sampled, plan.job, plan.carried).rejected())
     return read, rejects
-
-
-def _open(
-    job: FileSettings,
-    stamps: Sequence[storage.FileStamp],
-    required: tuple[str, ...],
-    optional: tuple[str, ...],
-    numeric: tuple[str, ...] | None,
-    *,
-    omittable: str | None,
-) -> tuple[InputFile, ...]:
-    expected = Expected(
-        required,
-        optional,
-        numeric,
-        job.columns,
-        omittable,
-        job.delimiter,
-        job.decimal,
-        job.encoding,
-    )
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        # Threads hide an object store's latency, but would only slow the reading of local headers.
-        each = pool.map if any(storage.is_url(stamp.path) for stamp in stamps) else map
-        files = each(partial(InputFile, expected=expected), stamps)
-        return tuple(file for file in files if not file.is_blank)
-
-
-def open_reference(
-    stamps: Sequence[storage.FileStamp], settings: FileSettings
-) -> tuple[InputFile, ...]:
-    required = (*(settings.features or ()), *settings.reference_columns)
-    ids = (settings.id,) if settings.id else ()
-    files = _open(
-        settings, stamps, required, ids, required if settings.features else None, omittable=None
-    )
-    if not files:
-        raise DataError(f"The reference has no rows: {stamps[0].path}")
-    return files
 
 
 def fit_sample(reference: Sequence[Source], roles: Roles, settings: Settings) -> Reference:

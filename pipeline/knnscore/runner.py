@@ -12,9 +12,10 @@ from importlib import import_module
 from typing import Any
 
 from knnscore.errors import DataError, KnnscoreError, counted, listed
+from knnscore.inputs import find_inputs
 from knnscore.job import Job
 from knnscore.job.loading import load_job
-from knnscore.plan import Plan, find_inputs, make_plan
+from knnscore.plan import Plan, make_plan
 from knnscore.publish.commit import finish_interrupted
 from knnscore.publish.failure import explaining_system_errors, recorded_failure, recording_failure
 from knnscore.publish.folder import OutputFolder

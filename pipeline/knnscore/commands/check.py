@@ -6,8 +6,9 @@ from knnscore.commands.summary import reasons
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import DataError, counted, listed
 from knnscore.features.columns import Column
+from knnscore.inputs import find_inputs
 from knnscore.job import Job
-from knnscore.plan import find_inputs, make_plan, sample_queries
+from knnscore.plan import make_plan, sample_queries
 from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import fingerprint

@@ -104,6 +104,9 @@ Delimiter = Annotated[str, AfterValidator(_delimiter)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Weights = Literal["uniform", "distance", "gaussian"]
 Scale = Literal["minmax", "standard", "robust", "none"]
+Objective = Literal[
+    "rmse", "mae", "median_ape", "accuracy", "balanced_accuracy", "roc_auc", "average_precision"
+]
 
 
 def shown(field: FieldInfo) -> Shown:

@@ -15,6 +15,7 @@ from knnscore.job.fields import (
     Amount,
     Location,
     Locations,
+    Objective,
     Ranges,
     Repeated,
     Scale,
@@ -81,6 +82,16 @@ class Job(FileSettings):
         Shown("A,B", "minmax,standard and the job's own", _TUNING),
     ] = ()
     """The scalings to rank."""
+
+    objective: Annotated[
+        Objective | None,
+        Shown(
+            "NAME",
+            "rmse; roc_auc for two classes; else accuracy, or balanced_accuracy with class weights",
+            _TUNING,
+        ),
+    ] = None
+    """The figure to rank by, such as mae, median_ape, accuracy or average_precision."""
 
     format: Literal["parquet", "csv"] = "parquet"
     """The format of the output's parts."""

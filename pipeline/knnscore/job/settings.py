@@ -118,6 +118,9 @@ class Settings(BaseModel):
     max_rejected: Annotated[Amount, Field(le=1), Shown("SHARE")] = 0.05
     """The share of query rows, or of reference rows, that may be bad before the run fails."""
 
+    max_abstained: Annotated[Amount, Field(le=1), Shown("SHARE")] = 0.5
+    """The share of queries that may have no eligible neighbour before the run fails."""
+
     neighbors: bool = False
     """Add each query's neighbours: their ids, distances and targets."""
 
@@ -190,6 +193,12 @@ class FileSettings(Settings):
 
     encoding: Annotated[Encoding, Shown("NAME")] = "utf-8"
     """The encoding of text files."""
+
+    reference_encoding: Annotated[Encoding | None, Shown("NAME", "--encoding")] = None
+    """The encoding of the reference's text files."""
+
+    query_encoding: Annotated[Encoding | None, Shown("NAME", "--encoding")] = None
+    """The encoding of the queries' text files."""
 
 
 def _explain(fault: Mapping[str, Any], model: type[Settings]) -> str:

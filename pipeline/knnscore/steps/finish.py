@@ -8,12 +8,13 @@ from typing import Any
 
 from knnscore import storage
 from knnscore.errors import DataError, GateError, JobError, KnnscoreError
+from knnscore.inputs import find_inputs
 from knnscore.job.loading import as_toml
 from knnscore.metrics.gates import Gate, failures
 from knnscore.metrics.totals import Totals
 from knnscore.model.summary import query_metrics, reference_metrics
 from knnscore.model.tuning import Trial, rank
-from knnscore.plan import find_inputs, no_query_rows
+from knnscore.plan import no_query_rows
 from knnscore.publish.commit import commit, finish_interrupted
 from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.manifest import (

@@ -10,6 +10,7 @@ import pyarrow as pa
 from apache_beam.typehints.decorators import IOTypeHints
 
 from knnscore.features.screen import ORIGIN
+from knnscore.inputs import open_reference
 from knnscore.job import FileSettings
 from knnscore.job.loading import absolute
 from knnscore.model.predictor import Predictor
@@ -17,7 +18,7 @@ from knnscore.model.queries import Queries, carried_columns, no_rows
 from knnscore.model.reference import fit_reference
 from knnscore.model.roles import assign_roles
 from knnscore.model.scorer import Scorer, check_output_names
-from knnscore.plan import fit_sample, open_reference
+from knnscore.plan import fit_sample
 from knnscore.publish.folder import is_output
 from knnscore.readers.frames import table_source
 from knnscore.readers.listing import list_files
