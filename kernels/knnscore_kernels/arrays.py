@@ -67,3 +67,21 @@ def as_aligned(array: Array) -> Array:
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
+
+
+def runs(starts: Integers, sizes: Integers) -> Integers:
+    """`range(start, start + size)` for each start and size, one after another."""
+    places = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    places += np.arange(len(places))
+    return places
+
+
+def spans_by_size(sizes: Integers, total: int) -> Iterator[slice]:
+    """Slices that cover the items in order, each of one item or of sizes within `total`."""
+    ends = np.cumsum(sizes)
+    start = 0
+    while start < len(sizes):
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + total, side="right"))
+        stop = max(fitting, start + 1)
+        yield slice(start, stop)
+        start = stop

@@ -3,14 +3,13 @@
 This stays outside XLA, which fuses multiplications with additions and flushes tiny values to zero.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from knnscore_kernels.arrays import Floats, Integers, spans
-from knnscore_kernels.distinct import Distinct
+from knnscore_kernels.arrays import Floats, Integers, runs, spans, spans_by_size
 from knnscore_kernels.metrics import Metric
+from knnscore_kernels.nearest import Copies, Nearest, joined
 
 _VALUES_AT_ONCE = 1 << 16
 _VALUES_A_SCAN = 1 << 18
@@ -18,105 +17,121 @@ _DISTANCES_AT_ONCE = 1 << 22
 _COPIES_AT_ONCE = 1 << 19
 
 
-class Answers(NamedTuple):
-    """The neighbours of some of the queries."""
+class Question(NamedTuple):
+    """Some prepared queries, and what is asked about them."""
 
-    queries: Integers  # [Q]
-    distances: Floats  # [Q, k]
-    rows: Integers  # [Q, k]
+    queries: Floats  # [Q, D]
+    within: Integers | None  # [Q, 2]
+    reach: Floats  # [Q]
+    k: int
+    most: int
 
-
-class _Pairs(NamedTuple):
-    """Queries (`owners`, ascending) paired with rows."""
-
-    owners: Integers
-    distances: Floats
-    rows: Integers
-
-    def at(self, indices: Integers | slice) -> Self:
-        return type(self)(self.owners[indices], self.distances[indices], self.rows[indices])
-
-    def firsts(self) -> Integers:
-        """Where each query's pairs begin."""
-        is_first = np.ones(len(self.owners), bool)
-        np.not_equal(self.owners[1:], self.owners[:-1], out=is_first[1:])
-        return np.flatnonzero(is_first)
+    def about(self, chosen: Integers | slice) -> Self:
+        within = None if self.within is None else self.within[chosen]
+        return self._replace(queries=self.queries[chosen], within=within, reach=self.reach[chosen])
 
 
 class Ranking:
-    """Picks the k nearest reference rows out of candidates, which are distinct rows."""
+    """Picks the nearest points out of candidates."""
 
-    def __init__(self, reference: Floats, metric: Metric, ranks: Integers | None = None) -> None:
-        self.distinct = Distinct(reference, ranks)
+    def __init__(self, values: Floats, copies: Copies | None, metric: Metric) -> None:
+        self._values = values
+        self._copies = copies
         self._metric = metric
 
-    def among(self, queries: Floats, owners: Integers, candidates: Integers, k: int) -> Answers:
-        """Answers those of the [Q, D] queries that own candidates. `owners` ascend."""
+    def among(
+        self, question: Question, sizes: Integers, candidates: Integers
+    ) -> tuple[Nearest, Floats]:
+        """Answers each query from its own run of candidates, which it reorders.
+
+        Also gives each query's radius: the lesser of its k-th distance and its reach.
+        """
+        queries = question.queries
+        owners = np.repeat(np.arange(len(queries)), sizes)
         distances = np.empty(len(owners))
         for span in spans(len(owners), _VALUES_AT_ONCE // queries.shape[1]):
-            gaps = self.distinct.values.take(candidates[span], axis=0)
+            gaps = self._values.take(candidates[span], axis=0)
             gaps -= queries.take(owners[span], axis=0)
             distances[span] = self._metric.distances(gaps)
-        pairs = _Pairs(owners, distances, candidates)
-        _sort(pairs)
-        return self._first(pairs, k)
+        _sort(owners, distances, candidates)
+        return self._trimmed(question, sizes, distances, candidates)
 
-    def among_all(self, queries: Floats, owners: Integers, k: int) -> Iterator[Answers]:
-        """Answers the queries numbered `owners`, which no filter settled, from every row."""
-        values = self.distinct.values
-        kept = min(k, len(values))
-        for span in spans(len(owners), _DISTANCES_AT_ONCE // len(values)):
-            group = owners[span]
-            distances = np.empty((len(group), len(values)))
-            for block in spans(len(values), _VALUES_A_SCAN // values.shape[1]):
-                by_column = np.asfortranarray(values[block])  # Gives NumPy long inner loops.
-                for to_all, query in zip(distances, queries[group], strict=True):
+    def among_all(self, question: Question) -> Nearest:
+        """Answers queries that no filter settled, from every point."""
+        count, columns = self._values.shape
+        kept = min(question.k, count)
+        parts = []
+        for span in spans(len(question.queries), _DISTANCES_AT_ONCE // count):
+            queries = question.queries[span]
+            distances = np.empty((len(queries), count))
+            for block in spans(count, _VALUES_A_SCAN // columns):
+                by_column = np.asfortranarray(self._values[block])  # Gives NumPy long inner loops.
+                for to_all, query in zip(distances, queries, strict=True):
                     to_all[block] = self._metric.distances(by_column - query)
-            for owner, to_all in zip(group, distances, strict=True):
+            for number, to_all in enumerate(distances, span.start):
                 near = np.flatnonzero(to_all <= np.partition(to_all, kept - 1)[kept - 1])
-                near = near[np.argsort(to_all[near], kind="stable")[:kept]]
-                yield self._first(_Pairs(np.full(kept, owner), to_all[near], near), k)
+                near = near[np.argsort(to_all[near], kind="stable")]
+                one = question.about(slice(number, number + 1))
+                parts.append(self._trimmed(one, np.array([len(near)]), to_all[near], near)[0])
+        return joined(parts)
 
-    def _first(self, pairs: _Pairs, k: int) -> Answers:
-        """The first k rows of each query, from its sorted pairs with distinct rows."""
-        if self.distinct.counts is None:
-            return _first_pairs(pairs, k)
-        firsts = pairs.firsts()
-        counts = np.minimum(self.distinct.counts.take(pairs.rows), k)
-        ends = np.cumsum(counts)
-        kth = pairs.distances[np.searchsorted(ends, ends[firsts] - counts[firsts] + k)]
-        counts *= pairs.distances <= np.repeat(kth, np.diff(firsts, append=len(counts)))
-        if counts.sum() > _COPIES_AT_ONCE and len(firsts) > 1:
-            middle = firsts[len(firsts) // 2]
-            halves = (
-                self._first(pairs.at(half), k) for half in (slice(middle), slice(middle, None))
-            )
-            return Answers(*map(np.concatenate, zip(*halves, strict=True)))
-        source = np.repeat(np.arange(len(counts)), counts)
-        copies = _Pairs(
-            pairs.owners.take(source),
-            pairs.distances.take(source),
-            self.distinct.copies(pairs.rows, counts),
-        )
-        _sort(copies)
-        return _first_pairs(copies, k)
-
-
-def _first_pairs(pairs: _Pairs, k: int) -> Answers:
-    firsts = pairs.firsts()
-    if len(pairs.owners) > k * len(firsts):
-        chosen = firsts[:, None] + np.arange(k)
-        return Answers(
-            pairs.owners.take(firsts), pairs.distances.take(chosen), pairs.rows.take(chosen)
-        )
-    return Answers(
-        pairs.owners.take(firsts), pairs.distances.reshape(-1, k), pairs.rows.reshape(-1, k)
-    )
+    def _trimmed(
+        self, question: Question, sizes: Integers, distances: Floats, points: Integers
+    ) -> tuple[Nearest, Floats]:
+        """Cuts each query's sorted run of points at its radius."""
+        if len(points) == 0:
+            return Nearest(sizes, sizes, distances, points), question.reach
+        ends = np.cumsum(sizes)
+        firsts = ends - sizes
+        if self._copies is None:
+            kth = firsts + (question.k - 1)
+        else:
+            rows_before = np.append(0, np.cumsum(self._copies.counts(points)))
+            kth = np.searchsorted(rows_before, rows_before.take(firsts) + question.k) - 1
+        radii = np.where(kth < ends, distances.take(kth, mode="clip"), np.inf)
+        np.minimum(radii, question.reach, out=radii)
+        beyond = np.flatnonzero(distances > np.repeat(radii, sizes))
+        counts = sizes - np.bincount(np.searchsorted(ends, beyond, "right"), minlength=len(sizes))
+        listed = np.minimum(counts, question.most)
+        if listed.sum() < len(points):
+            at = runs(firsts, listed)
+            distances, points = distances.take(at), points.take(at)
+        return Nearest(counts, listed, distances, points), radii
 
 
-def _sort(pairs: _Pairs) -> None:
-    """Orders each query's pairs by distance, then row, in place. Most arrive in that order."""
-    owners, distances, rows = pairs
+def first_rows(found: Nearest, copies: Copies | None, distances: Floats, rows: Integers) -> None:
+    """Fills in each query's [Q, k] nearest rows. Places left over get infinity and row -1."""
+    if copies is None:
+        _fill(found.sizes, found.distances, found.points, distances, rows)
+        return
+    counts = np.minimum(copies.counts(found.points), rows.shape[1])
+    points_before = np.append(0, np.cumsum(found.sizes))
+    sizes = np.diff(np.append(0, np.cumsum(counts)).take(points_before))
+    for span in spans_by_size(sizes, _COPIES_AT_ONCE):
+        listed = slice(points_before[span.start], points_before[span.stop])
+        places = runs(copies.starts.take(found.points[listed]), counts[listed])
+        to_copies = np.repeat(found.distances[listed], counts[listed])
+        copied = copies.rows.take(places).astype(np.int64, copy=False)
+        _sort(np.repeat(np.arange(len(sizes[span])), sizes[span]), to_copies, copied)
+        _fill(sizes[span], to_copies, copied, distances[span], rows[span])
+
+
+def _fill(
+    sizes: Integers, distances: Floats, rows: Integers, to_distances: Floats, to_rows: Integers
+) -> None:
+    """Copies the start of each query's run into its row of two [Q, k] tables."""
+    k = to_rows.shape[1]
+    if (sizes == k).all():
+        to_distances[:], to_rows[:] = distances.reshape(-1, k), rows.reshape(-1, k)
+        return
+    filled = np.arange(k) < sizes[:, None]
+    at = runs(np.cumsum(sizes) - sizes, np.minimum(sizes, k))
+    to_distances[:], to_rows[:] = np.inf, -1
+    to_distances[filled], to_rows[filled] = distances.take(at), rows.take(at)
+
+
+def _sort(owners: Integers, distances: Floats, rows: Integers) -> None:
+    """Orders each owner's pairs by distance, then row, in place. Most arrive in that order."""
     swapped = (distances[1:] == distances[:-1]) & (rows[1:] < rows[:-1])
     swapped |= distances[1:] < distances[:-1]
     swapped &= owners[1:] == owners[:-1]

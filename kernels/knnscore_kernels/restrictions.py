@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, Floats, Integers, sample
+from knnscore_kernels.arrays import Array, Floats, Integers, runs, sample
 from knnscore_kernels.contract import MAX_CODE
 
 # How much, beside the widest column, time counts in choosing where to split a box.
@@ -40,27 +40,24 @@ class Ranks:
     `groups` numbers runs of ranks that ranges stay within. It affects speed alone.
     """
 
-    def __init__(self, ranks: Integers, groups: Integers, copies: Integers | None) -> None:
+    def __init__(self, ranks: Integers, groups: Integers) -> None:
         self.of_rows, self.groups = ranks, groups
         self._order = np.argsort(ranks, kind="stable")
         self._sorted = ranks[self._order]
-        counts = np.ones(len(ranks), np.int64) if copies is None else copies[self._order]
-        self._copies_before = np.append(0, np.cumsum(counts))
 
     def usual_group_size(self) -> float:
         """How many distinct rows share a group with the average one."""
         return float(np.bincount(self.groups)[self.groups].mean())
 
-    def sizes(self, within: Integers) -> tuple[Integers, Integers]:
-        """How many distinct rows, and how many rows in all, each of [Q, 2] ranges holds."""
-        low, high = np.searchsorted(self._sorted, within).T
-        return high - low, self._copies_before[high] - self._copies_before[low]
+    def sizes(self, within: Integers) -> Integers:
+        """How many points each of [Q, 2] ranges holds."""
+        sizes: Integers = np.diff(np.searchsorted(self._sorted, within))[:, 0]
+        return sizes
 
-    def members(self, within: Integers) -> tuple[Integers, Integers]:
-        """Every pair of a range's number, ascending, and a distinct row in that range."""
+    def members(self, within: Integers) -> Integers:
+        """The points in each of [Q, 2] ranges, one range after another."""
         low, high = np.searchsorted(self._sorted, within).T
-        owners = np.repeat(np.arange(len(within)), high - low)
-        return owners, self._order[np.arange(len(owners)) + (high - np.cumsum(high - low))[owners]]
+        return self._order.take(runs(low, high - low))
 
     def guide(self, points: Array) -> Array:
         """[N, D] points with columns added, so that boxes part the groups, and early from late."""

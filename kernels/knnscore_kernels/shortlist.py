@@ -11,31 +11,31 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Floats, Integers, padded
+from knnscore_kernels.arrays import Flags, Floats, Integers, padded
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.xla import LANES, as_tensor, read, read_lanes, repeat, write
 
-_PAIR_BITS = 32
-
 
 class Candidates(NamedTuple):
-    """Pairs of a query and a row, by query. A query has all its neighbours here, or no pair."""
+    """A run of points for each query. It holds all the query's neighbours, unless that is lost."""
 
-    owners: Integers
-    rows: Integers
+    sizes: Integers  # [Q]
+    points: Integers  # [sizes.sum()]
+    lost: Flags  # [Q]: the shortlist was too short, so the run is empty.
 
 
 class Packed(NamedTuple):
-    """Candidates as a compiled search returns them: a query and a position in each int64."""
+    """Candidates as a compiled search returns them."""
 
-    pairs: tf.Tensor
-    end: tf.Tensor
+    sizes: tf.Tensor  # [batch], with -1 for a lost query.
+    positions: tf.Tensor
 
-    def unpack(self, order: Integers) -> Candidates:
-        """`order` gives the row at each position."""
-        pairs = np.asarray(self.pairs)[: int(self.end)]
-        return Candidates(pairs >> _PAIR_BITS, order.take(pairs & ((1 << _PAIR_BITS) - 1)))
+    def unpack(self, count: int, order: Integers) -> Candidates:
+        """For the first `count` queries. `order` gives the point at each position."""
+        given = np.asarray(self.sizes)[:count]
+        sizes = np.maximum(given, 0, dtype=np.int64)
+        return Candidates(sizes, order.take(np.asarray(self.positions)[: sizes.sum()]), given < 0)
 
 
 class Request(NamedTuple):
@@ -171,26 +171,26 @@ class Shortlist:
         )
         return progress
 
-    def move_out(self, keys: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Writes the rows in reach at `end`, as (query, position) pairs. Returns the new end too.
+    def move_out(self, packed: Packed, end: tf.Tensor) -> tuple[Packed, tf.Tensor]:
+        """Writes the positions of the rows in reach at `end`. Returns the new end too.
 
-        A list that is in reach to its last place may have lost a row, so it gives no pairs.
+        A list that is in reach to its last place may have lost a row, so it gives none.
         """
+        keys = packed.positions
         reach = self._layout.key(self._reach(keys))
         (count,) = tf.while_loop(
             lambda count: (count < self._places) & (read(keys, self._start + count + 1) < reach),
             lambda count: (count + 1,),
             (self._k,),
         )
-        count = tf.where(count < self._places, count, 0)
-        owner = tf.bitwise.left_shift(tf.cast(self.query, tf.int64), _PAIR_BITS)
+        size = tf.where(count < self._places, count, -1)
 
         def move_block(block: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
             moved = read_lanes(keys, self._start + 1 + block * LANES)
-            positions = moved & ((1 << self._layout.position_bits) - 1)
-            return write(keys, end + block * LANES, owner | positions)
+            return write(keys, end + block * LANES, moved & ((1 << self._layout.position_bits) - 1))
 
-        return repeat((count + LANES - 1) // LANES, move_block, keys), end + count
+        keys = repeat((size + LANES - 1) // LANES, move_block, keys)
+        return Packed(write(packed.sizes, self.query, size), keys), end + tf.maximum(size, 0)
 
     def _reach(self, keys: tf.Tensor) -> tf.Tensor:
         """The bits of a score from which on no row can be among the k nearest."""
@@ -205,10 +205,10 @@ class Shortlist:
 
 
 def pack(keys: tf.Tensor, request: Request, *, layout: Layout) -> Packed:
-    """Turns finished shortlists, in place, into one run of pairs."""
-    keys, count = repeat(
+    """Turns finished shortlists, in place, into one run of positions."""
+    packed: Packed = repeat(
         request.size,
         lambda query, state: Shortlist(layout, request, query).move_out(*state),
-        (keys, tf.constant(0)),
-    )
-    return Packed(keys, count)
+        (Packed(tf.zeros([layout.batch], tf.int32), keys), tf.constant(0)),
+    )[0]
+    return packed

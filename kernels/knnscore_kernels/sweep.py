@@ -129,7 +129,7 @@ class Sweep:
             layout=layout,
             compare=view.sketch.compare,
         )
-        return packed.unpack(self._order)
+        return packed.unpack(len(queries), self._order)
 
     def _layout(self, batch: int) -> Layout:
         capacity = max(batch, 512) * _KEYS_A_QUERY

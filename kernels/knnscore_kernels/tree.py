@@ -79,7 +79,7 @@ class Tree:
             layout=layout,
             by_home=by_home,
         )
-        return packed.unpack(self._order)
+        return packed.unpack(len(queries), self._order)
 
     def rows_visited(self, groups: Integers) -> float:
         """Estimates how many rows a search measures, taking some of the rows as queries.

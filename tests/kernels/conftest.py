@@ -49,3 +49,32 @@ def assert_exact():
         np.testing.assert_array_equal(distances, expected_distances, strict=True)
 
     return check
+
+
+@pytest.fixture
+def assert_nearest():
+    """Checks `nearest` without a reach, and with reaches at and just under a near row."""
+
+    def check(index, reference, queries, k, metric, most, ranks=None, within=None):
+        distances, rows = nearest(reference, queries, len(reference), metric)
+        first_rows = np.arange(len(reference))
+        if index.copies is not None:
+            first_rows = index.copies.rows[index.copies.starts[:-1]]
+        near = distances[np.arange(len(queries)), np.arange(len(queries)) % 9]
+        for reach in (np.full(len(queries), np.inf), near, np.nextafter(near, 0)):
+            counts, sizes, listed, points = [], [], [], []
+            for query, (to_rows, order) in enumerate(zip(distances, rows, strict=True)):
+                kept = to_rows <= reach[query]
+                if ranks is not None:
+                    kept &= (within[query, 0] <= ranks[order]) & (ranks[order] < within[query, 1])
+                kept &= to_rows <= to_rows[kept][:k].max(initial=0)
+                kept &= np.isin(order, first_rows)
+                counts.append(kept.sum())
+                sizes.append(min(kept.sum(), most))
+                listed.extend(to_rows[kept][:most])
+                points.extend(np.searchsorted(first_rows, order[kept][:most]))
+            found = index.nearest(queries, k, within, most=most, reach=reach)
+            for part, expected in zip(found, (counts, sizes, listed, points), strict=True):
+                np.testing.assert_array_equal(part, expected)
+
+    return check

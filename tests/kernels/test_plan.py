@@ -25,7 +25,7 @@ def test_small_groups_get_a_tree_however_their_rows_lie(columns):
     rows = np.random.default_rng(0).normal(size=(20_000, columns))
     for count, expected in [(1000, Tree), (2, Sweep)]:
         groups = np.arange(len(rows)) % count
-        ranked = Restrictions(ranks=Ranks(groups, groups, None))
+        ranked = Restrictions(ranks=Ranks(groups, groups))
         assert isinstance(choose_filter(rows, Norm(2), ranked), expected)
 
 
