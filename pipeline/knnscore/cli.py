@@ -58,6 +58,7 @@ def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
     job, beam_keys = load_job(
         invocation.job_file,
         invocation.options | {"command": invocation.command.replace("check", "run")},
+        needs_output=invocation.command != "check",
     )
     terminal.as_json = job.log_format == "json"
     command = check if invocation.command == "check" else run

@@ -24,7 +24,7 @@ def find_inputs(job: Job) -> Inputs:
     inputs = Inputs(reference, queries)
     output, real_path = storage.real_path(job.output).rstrip("/") + "/", storage.resolver()
     for stamp in (*inputs.reference, *inputs.queries):
-        if real_path(stamp.path).startswith(output):
+        if job.output and real_path(stamp.path).startswith(output):
             raise JobError(
                 f"--output {job.output} contains the input {stamp.path}.\n"
                 "A run needs a folder of its own. Choose another --output."

@@ -19,7 +19,7 @@ from knnscore.plan import Plan, make_plan
 from knnscore.publish.commit import finish_interrupted
 from knnscore.publish.failure import explaining_system_errors, recorded_failure, recording_failure
 from knnscore.publish.folder import OutputFolder
-from knnscore.publish.manifest import METRICS, fingerprint
+from knnscore.publish.manifest import METRICS, fingerprint, parts_key
 from knnscore.publish.stage import Stage
 from knnscore.steps.order import Order
 from knnscore.transforms.engine import Engine
@@ -78,16 +78,17 @@ def execute(job: Job, engine: Engine, watch: Watcher = lambda *_: nullcontext())
         if engine.is_dry_run:
             plan = make_plan(job, inputs, runs_here=False)
             return _launch(plan, _order(plan, identity, engine), engine, watch)
-        with folder.claim():
-            with recording_failure(folder, DataError):
+        with folder.claim() as claimed:
+            with recording_failure(claimed, DataError):
                 plan = make_plan(job, inputs, runs_here=engine.is_local)
             order = _order(plan, identity, engine)
-            with folder.changing():
-                folder.check_usable(identity, overwrite=job.overwrite)
-                finish_interrupted(folder)
-                if not folder.holds(identity):
-                    folder.adopt(order.stage, order.launch)
-            if folder.launch() == order.launch:
+            with claimed.changing() as held:
+                held.check_usable(identity, overwrite=job.overwrite)
+                finish_interrupted(held)
+                is_done = held.holds(identity)
+                if not is_done:
+                    held.adopt(order.stage, order.launch)
+            if not is_done:
                 return _launch(plan, order, engine, watch)
         return _already_done(folder, engine)
 
@@ -95,9 +96,9 @@ def execute(job: Job, engine: Engine, watch: Watcher = lambda *_: nullcontext())
 def _already_done(folder: OutputFolder, engine: Engine) -> Outcome:
     metrics = folder.read_json(METRICS)
     if folder.has_work() and not engine.is_dry_run:
-        with folder.claim(), folder.changing():
-            finish_interrupted(folder)
-            folder.clear_work()
+        with folder.claim() as claimed, claimed.changing() as held:
+            finish_interrupted(held)
+            held.clear_work()
     if engine.is_template:
         from knnscore.transforms.launch import launch
 
@@ -112,6 +113,7 @@ def _order(plan: Plan, identity: str, engine: Engine) -> Order:
         plan.sampled.roles,
         plan.carried,
         identity,
+        parts_key(plan.job, plan.inputs),
         launch=uuid.uuid4().hex,
         started=dt.datetime.now(dt.UTC).isoformat(timespec="seconds"),
         runner=engine.describe(),

@@ -11,7 +11,7 @@ from knnscore.job import Job
 from knnscore.plan import make_plan, sample_queries
 from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.folder import OutputFolder
-from knnscore.publish.manifest import fingerprint
+from knnscore.publish.manifest import Inputs, fingerprint
 from knnscore.readers.files import InputFile
 from knnscore.transforms.engine import Engine
 
@@ -25,13 +25,9 @@ _KINDS = {
 
 
 def check(job: Job, engine: Engine, terminal: Terminal) -> None:
-    folder = OutputFolder(job.output)
     with explaining_system_errors():
         inputs = find_inputs(job)
-        identity = fingerprint(job, inputs)
-        done = folder.holds(identity)
-        if not done:
-            folder.check_usable(identity, overwrite=job.overwrite)
+        done = bool(job.output) and _check_folder(job, inputs)
         plan = make_plan(job, inputs, runs_here=engine.is_local)
         read, rejects = sample_queries(plan)
     if complaint := rejects.excess(read, job.max_rejected, "sampled query row"):
@@ -47,10 +43,20 @@ def check(job: Job, engine: Engine, terminal: Terminal) -> None:
         ("Queries", _extent(plan.queries, read, rejects.count)),
         *reasons(rejects.by_reason()),
         *([("Empty files", listed(plan.blank_files, 3))] if plan.blank_files else []),
-        ("Output", job.output + " (this run is already done)" * done),
     ]
+    if job.output:
+        facts.append(("Output", f"{job.output} (this run is already done)" if done else job.output))
     fields = {"event": "valid", "task": fit.survey.task, "features": features, "already_done": done}
     terminal.result("The job is valid", facts, fields)
+
+
+def _check_folder(job: Job, inputs: Inputs) -> bool:
+    """Refuses an output folder that the run would. True if the run is already done."""
+    folder, identity = OutputFolder(job.output), fingerprint(job, inputs)
+    if folder.holds(identity):
+        return True
+    folder.check_usable(identity, overwrite=job.overwrite)
+    return False
 
 
 def _features(columns: Sequence[Column]) -> Iterator[tuple[str, str]]:

@@ -43,7 +43,7 @@ class Job(FileSettings):
     """The rows to score: a file, folder or glob of CSV or Parquet. Repeatable."""
 
     output: Annotated[Location, Shown("FOLDER")]
-    """The run's own folder."""
+    """The run's own folder. `check` can do without."""
 
     require: Annotated[Repeated, Shown("GATE", commands=("run", "check", "evaluate"))] = ()
     """A condition on the metrics, such as "rmse<=3.5", that must hold to publish. Repeatable."""
@@ -116,8 +116,9 @@ class Job(FileSettings):
     log_format: Literal["text", "json"] = "text"
     """Write messages for people, or one JSON object a line for log collectors."""
 
-    # The paths made absolute, but with the date not yet filled in.
-    _undated: dict[str, Any] = PrivateAttr(default_factory=dict)
+    # What `tune` writes to best.toml beside the settings: paths with {date} unfilled, and the job
+    # file's keys for Beam and for other commands.
+    _for_best: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
     def unused(self) -> set[str]:

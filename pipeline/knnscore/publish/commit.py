@@ -1,4 +1,4 @@
-"""The steps that make a staged run the folder's run. The caller holds `folder.changing()`.
+"""The steps that make a staged run the folder's run. `folder` comes from `changing()`.
 
 A run is *sealed* once its manifest is written in its stage. Only then is the earlier run
 touched. Each later step can be repeated, so whichever run comes next can finish them.
@@ -17,7 +17,7 @@ def commit(folder: OutputFolder, stage: Stage, manifest: dict[str, Any]) -> None
     """Seals a complete stage and publishes it."""
     content = to_bytes(manifest)
     _settle(stage.folder)
-    storage.write_bytes(stage.path(MANIFEST), content)
+    folder.write(stage.path(MANIFEST), content)
     folder.store.settle(stage.folder)
     if not _publish(folder, stage, Manifest.of(manifest)):
         raise KnnscoreError(f"Files went missing from {folder.path} while the run was published.")

@@ -50,7 +50,7 @@ def _record(folder: OutputFolder, error: KnnscoreError) -> None:
             writer.write(error.rejected)
         error.args = (f"{error}\nThey are listed in {path}",)
     reason = {"exit_code": error.exit_code, "message": str(error)}
-    storage.write_bytes(_path(folder), to_bytes(reason))
+    folder.write(_path(folder), to_bytes(reason))
 
 
 def recorded_failure(folder: OutputFolder) -> KnnscoreError | None:

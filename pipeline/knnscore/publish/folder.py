@@ -5,13 +5,13 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from knnscore import storage
 from knnscore.errors import JobError, KnnscoreError, listed
 from knnscore.publish.manifest import MANIFEST, PART_FOLDERS, SUMMARIES, Manifest
-from knnscore.publish.stage import Stage, all_present
+from knnscore.publish.stage import PROGRESS, Stage, all_present
 from knnscore.storage import Entry
 
 FAILURE = "failure"
@@ -27,18 +27,25 @@ _PART = re.compile(rf"(?:{'|'.join(PART_FOLDERS)})/part-[0-9]{{6,}}-[0-9]{{6,}}\
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """`claim` and `changing` give a folder that refuses all changes once their lock is lost."""
+
     path: str
+    _locked: storage.Store | None = field(default=None, compare=False, repr=False)
 
     @property
     def store(self) -> storage.Store:
-        return storage.at(self.path)
+        return self._locked or storage.at(self.path)
 
     @property
     def work(self) -> str:
         return f"{self.path}/{_WORK}"
 
-    def stage(self, fingerprint: str) -> Stage:
-        return Stage(f"{self.work}/run-{fingerprint[:24]}")
+    def stage(self, parts_key: str) -> Stage:
+        return Stage(f"{self.work}/run-{parts_key[:24]}")
+
+    def write(self, path: str, content: bytes) -> None:
+        with self.store.create(path, durable=True) as file:
+            file.write(content)
 
     def manifest(self) -> Manifest | None:
         return Manifest.read(self.path)
@@ -107,12 +114,12 @@ class OutputFolder:
         return [entry.name for entry in self.store.entries(folder) if entry.name[0] != "."]
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
+    def claim(self) -> Iterator["OutputFolder"]:
         """Keeps other drivers out. If nothing is written meanwhile, no trace is left."""
         with ExitStack() as stack:
             stack.callback(self.store.tidy, [self.work, *_absent_folders(self.path)])
             try:
-                stack.enter_context(self.store.lock(f"{self.work}/{_RUN_LOCK}", wait=False))
+                claimed = stack.enter_context(self._lock(_RUN_LOCK, wait=False))
             except storage.Busy:
                 raise KnnscoreError(
                     f"Another knnscore run is writing to {self.path}.\n"
@@ -120,20 +127,34 @@ class OutputFolder:
                 ) from None
             except OSError as error:
                 raise JobError(f"--output {self.path} cannot be written: {error}") from None
-            yield
+            yield claimed
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self) -> Iterator["OutputFolder"]:
         """Waits until no other driver or job is adopting the folder or publishing to it."""
-        with self.store.lock(f"{self.work}/{_CHANGE_LOCK}", wait=True):
-            yield
+        with self._lock(_CHANGE_LOCK, wait=True) as held:
+            yield held
         self.store.tidy([self.work])
+
+    @contextmanager
+    def _lock(self, name: str, *, wait: bool) -> Iterator["OutputFolder"]:
+        try:
+            with self.store.lock(f"{self.work}/{name}", wait=wait) as locked:
+                yield OutputFolder(self.path, locked)
+        except storage.LockLost:
+            raise KnnscoreError(
+                f"This run lost its lock on {self.path}, and a later run may have taken over.\n"
+                "Run the same command again."
+            ) from None
 
     def adopt(self, stage: Stage, launch: str) -> None:
         """Gives the folder to a launch. Any earlier one that still runs can no longer publish."""
-        storage.write_bytes(f"{self.work}/{_LAUNCH}", launch.encode())
+        self.write(f"{self.work}/{_LAUNCH}", launch.encode())
         self.clear_work(keep=(_LAUNCH, posixpath.basename(stage.folder)))
-        stage.reset_progress()
+        # The parts hold for this launch too, but an earlier one's verdict on them does not.
+        for entry in self.store.entries(stage.folder):
+            if entry.name in (PROGRESS, *SUMMARIES):
+                self.store.remove(stage.path(entry.name))
 
     def launch(self) -> str | None:
         """The launch that the folder was last given to, until that one has published."""

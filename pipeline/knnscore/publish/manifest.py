@@ -27,6 +27,8 @@ PART_FOLDERS = (PREDICTIONS, REJECTED, REJECTED_REFERENCE)
 
 # The paths are covered by the files that they find, and the rest changes no output.
 _NOT_IN_FINGERPRINT = {"reference", "queries", "output", "date", "overwrite", "wait", "log_format"}
+# These decide whether a run is published, but change no part of it.
+_ONLY_JUDGING = {"require", "max_rejected", "max_abstained", "allow_empty"}
 _LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
 
 
@@ -78,8 +80,19 @@ class Manifest:
 
 def fingerprint(job: Job, inputs: Inputs) -> str:
     """Equal for two runs only if their settings, input files and knnscore version are."""
-    settings = job.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT | job.unused)
-    identity = json.dumps([VERSION, settings, asdict(inputs)], sort_keys=True)
+    return _digest(job, inputs, _NOT_IN_FINGERPRINT)
+
+
+def parts_key(job: Job, inputs: Inputs) -> str:
+    """As `fingerprint`, but equal for runs that differ only in how their parts are judged."""
+    return _digest(job, inputs, _NOT_IN_FINGERPRINT | _ONLY_JUDGING)
+
+
+def _digest(job: Job, inputs: Inputs, ignored: set[str]) -> str:
+    settings = job.model_dump(mode="json", exclude=ignored | job.unused)
+    if job.command == "tune":
+        settings[BEST] = job._for_best
+    identity = json.dumps([VERSION, settings, asdict(inputs)], sort_keys=True, default=str)
     return hashlib.sha256(identity.encode()).hexdigest()
 
 

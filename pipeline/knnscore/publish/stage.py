@@ -12,6 +12,8 @@ from knnscore.metrics.statistic import Statistic
 from knnscore.metrics.totals import Totals
 from knnscore.publish.manifest import OutputFile
 
+PROGRESS = "progress"
+
 # For more files than this, listing their folders takes fewer requests than asking for each.
 _STAMPED_SINGLY = 4
 
@@ -51,7 +53,7 @@ def _receipt_json() -> TypeAdapter[Receipt]:
 
 @dataclass(frozen=True)
 class Stage:
-    """A folder named for the job's fingerprint, so that only the same job can resume from it."""
+    """A folder named for `parts_key`, so that only a job with the same parts resumes from it."""
 
     folder: str
 
@@ -83,16 +85,13 @@ class Stage:
         return self.path(f"receipts/{part.name}.json")
 
     def report_progress(self, worker: str, rows: int) -> None:
-        storage.write_bytes(self.path(f"progress/{worker}"), b"%d" % rows, durable=False)
+        storage.write_bytes(self.path(f"{PROGRESS}/{worker}"), b"%d" % rows, durable=False)
 
     def progress(self) -> int:
-        """About how many rows the workers have finished since `reset_progress`."""
-        reports = storage.at(self.folder).entries(self.path("progress"))
-        paths = (self.path(f"progress/{one.name}") for one in reports if one.name[0] != ".")
+        """About how many rows the workers have finished since the launch."""
+        reports = storage.at(self.folder).entries(self.path(PROGRESS))
+        paths = (self.path(f"{PROGRESS}/{one.name}") for one in reports if one.name[0] != ".")
         return sum(int(storage.read_bytes(path) or 0) for path in paths)
-
-    def reset_progress(self) -> None:
-        storage.at(self.folder).remove(self.path("progress"))
 
     @property
     def progress_seconds(self) -> float:

@@ -89,16 +89,16 @@ def _publish(
     inputs: Inputs,
 ) -> None:
     """Stages the summaries even of a run that they refuse, so that people can see why."""
-    folder, stage = order.folder, order.stage
+    stage = order.stage
     storage.use_options(order.store_options)
-    with explaining_system_errors(), folder.changing():
+    with explaining_system_errors(), order.folder.changing() as folder:
         finish_interrupted(folder)
         if not folder.holds(order.fingerprint):
             with order.carried_out():
                 _check_inputs_unchanged(order, inputs)
                 summaries, refusal = summarise()
                 for name, content in summaries.items():
-                    storage.write_bytes(stage.path(name), content)
+                    folder.write(stage.path(name), content)
                 if refusal:
                     raise refusal
                 files = [*receipt.files, *map(stage.describe, summaries)]
@@ -108,7 +108,7 @@ def _publish(
                     describe_run(order.job, inputs, files, _details(receipt, header, order)),
                 )
         # The run stands whether or not this works, and the next one clears what is left.
-        with suppress(OSError):
+        with suppress(OSError, storage.LockLost):
             if folder.launch() == order.launch:
                 folder.clear_work()
 

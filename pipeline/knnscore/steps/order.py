@@ -28,6 +28,7 @@ class Order:
     roles: Roles
     carried: pa.Schema
     fingerprint: str
+    parts_key: str
     launch: str
     started: str
     runner: dict[str, Any]
@@ -40,7 +41,7 @@ class Order:
 
     @property
     def stage(self) -> Stage:
-        return self.folder.stage(self.fingerprint)
+        return self.folder.stage(self.parts_key)
 
     @contextmanager
     def carried_out(self) -> Iterator[None]:

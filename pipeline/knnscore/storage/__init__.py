@@ -8,9 +8,9 @@ from typing import Any
 from knnscore.errors import JobError
 from knnscore.storage.local import LocalStore
 from knnscore.storage.objects import StoreError
-from knnscore.storage.store import Busy, Entry, FileStamp, Store
+from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store
 
-__all__ = ["Busy", "Entry", "FileStamp", "Store", "StoreError"]
+__all__ = ["Busy", "Entry", "FileStamp", "LockLost", "Store", "StoreError"]
 
 _EXTRAS = {"gs": "gcp", "s3": "aws"}
 _options: dict[str, Any] = {}

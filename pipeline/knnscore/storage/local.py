@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from knnscore.storage.store import Busy, Entry, FileStamp, Store
+from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -65,7 +65,12 @@ class LocalStore(Store):
                 os.remove(path)
 
     @contextmanager
-    def lock(self, path: str, *, wait: bool) -> Iterator[None]:
+    def lock(self, path: str, *, wait: bool) -> Iterator[Store]:
+        def confirm() -> None:
+            # A living holder loses the lock only if someone deletes its file.
+            if not os.fstat(file.fileno()).st_nlink:
+                raise LockLost
+
         while True:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "a") as file:
@@ -76,9 +81,10 @@ class LocalStore(Store):
                 # The last holder may have removed the file between our open and our flock.
                 if os.fstat(file.fileno()).st_nlink:
                     try:
-                        yield
+                        yield self._fenced(confirm, "move", "remove")
                     finally:
-                        with suppress(OSError):
+                        with suppress(OSError, LockLost):
+                            confirm()
                             os.remove(path)
                     return
 

@@ -5,7 +5,7 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -80,8 +80,10 @@ class ObjectStore(Store):
         self.for_each(self._delete, [found.path for found in inside])
         self._delete(path)
 
-    def lock(self, path: str, *, wait: bool) -> AbstractContextManager[None]:
-        return lease(self, path, wait=wait)
+    @contextmanager
+    def lock(self, path: str, *, wait: bool) -> Iterator[Store]:
+        with lease(self, path, wait=wait) as confirm:
+            yield self._fenced(confirm, "_upload", "_copy", "_delete")
 
     def for_each(self, action: Callable[[str], None], paths: Sequence[str]) -> None:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:

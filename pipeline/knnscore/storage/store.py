@@ -1,9 +1,12 @@
 """What knnscore needs of a place that holds files."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -30,6 +33,10 @@ class Entry:
 
 class Busy(Exception):
     """A living process holds the lock."""
+
+
+class LockLost(Exception):
+    """The lock is no longer this process's, so the change was not made."""
 
 
 class Store(ABC):
@@ -64,8 +71,23 @@ class Store(ABC):
         """Deletes a file, or a folder with all it holds, if it is there."""
 
     @abstractmethod
-    def lock(self, path: str, *, wait: bool) -> AbstractContextManager[None]:
-        """Holds a lock that does not outlive the process. Without `wait`, may raise Busy."""
+    def lock(self, path: str, *, wait: bool) -> AbstractContextManager["Store"]:
+        """Holds a lock that does not outlive the process. Without `wait`, may raise Busy.
+
+        Gives a view of the store in which every change raises LockLost once the lock is lost.
+        """
+
+    def _fenced(self, confirm: Callable[[], None], *methods: str) -> Self:
+        """A copy of the store that calls `confirm` before each call of these methods."""
+
+        def confirmed(method: Callable[..., Any], *arguments: Any) -> Any:
+            confirm()
+            return method(*arguments)
+
+        fenced = copy.copy(self)
+        for name in methods:
+            setattr(fenced, name, partial(confirmed, getattr(self, name)))
+        return fenced
 
     def for_each(self, action: Callable[[str], None], paths: Sequence[str]) -> None:
         """Applies an action to each path, several at a time where each one waits on a network."""

@@ -35,7 +35,7 @@ class Engine:
         self.is_dry_run = self.is_dataflow and bool(self.given.get("dry_run"))
         self.is_template = self.is_dataflow and "template_location" in self.given
         self.waits = job.wait and not (self.is_dry_run or self.is_template)
-        self.paths = (*job.reference, *job.queries, job.output)
+        self.paths = [path for path in (*job.reference, *job.queries, job.output) if path]
         self.store_options = {key: self.given[key] for key in self.given if key.startswith("s3_")}
         storage.use_options(self.store_options)
         self._check(job)
