@@ -5,10 +5,14 @@
 
 from typing import TYPE_CHECKING
 
+from knnscore_kernels import forks
+
 if TYPE_CHECKING:
     from knnscore_kernels.index import Index
 
 __all__ = ["Index"]
+
+forks.watch()
 
 
 def __getattr__(name: str) -> object:

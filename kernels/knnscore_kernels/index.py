@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+import knnscore_kernels.xla  # noqa: F401 - first, since it loads TensorFlow quietly
 from knnscore_kernels.arrays import Array, Floats, Integers, spans, spans_by_size
 from knnscore_kernels.batches import in_batches
 from knnscore_kernels.contract import MAX_K, MetricName

@@ -21,7 +21,7 @@ from knnscore_kernels.frame import principal_axes
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.sketches import LEAST_STEP, ROUNDING, Products, Sketched, product_nanoseconds
-from knnscore_kernels.xla import CPU, Compiled, as_tensor
+from knnscore_kernels.xla import CPU, Compiled, as_tensor, matmul
 
 _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256, 320)
 _FEWEST_ROWS = 4096
@@ -154,8 +154,8 @@ class _Scores:
     def to(self, queries: Array) -> Array:
         with tf.device(CPU):
             if self._axes is not None:
-                queries = np.asarray(tf.matmul(queries, self._axes))
-            products = np.asarray(tf.matmul(as_tensor(self.points), queries, transpose_b=True)).T
+                queries = matmul(queries, self._axes)
+            products = matmul(as_tensor(self.points), queries, transpose_b=True).T
         scores: Array = np.einsum("ij,ij->i", queries, queries)[:, None] + self._squares
         scores -= 2 * products
         return scores

@@ -1,14 +1,24 @@
 """What it takes to make XLA compile a search loop into one native function."""
 
 import os
+import pickle
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+import numpy as np
 
+from knnscore_kernels import forks
 from knnscore_kernels.arrays import Array, as_aligned
+from knnscore_kernels.start import quiet_start
+
+with quiet_start():
+    import tensorflow as tf
+    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 LANES = 32
 """The length of the vectors that the loops work on: two AVX-512 registers of float32."""
@@ -56,12 +66,18 @@ class Compiled:
 
     def __call__(self, *arguments: Any, device: str = CPU, **settings: object) -> Any:
         tensors = tf.nest.flatten(arguments)
+        if forks.lost_threads():
+            request = (self, tf.nest.map_structure(lambda _: None, arguments), settings)
+            return tf.nest.map_structure(tf.constant, forks.call_helper(request, tensors))
         key = (*((tensor.dtype, *tensor.shape) for tensor in tensors), *settings.items())
         with self._lock:
             if key not in self.variants:
                 self.variants[key] = self._trace(arguments, settings)
         with tf.device(device):
             return self.variants[key](*tensors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compiled, (f"{self._function.__module__}:{self._function.__qualname__}",)
 
     def _trace(self, arguments: tuple[Any, ...], settings: dict[str, object]) -> Any:
         """Traces over a flat list of tensors, which TensorFlow checks fastest on each call."""
@@ -74,6 +90,27 @@ class Compiled:
         return function.get_concrete_function(*tf.nest.flatten(specs))
 
 
+@cache
+def _compiled(name: str) -> Compiled:
+    function = resolve_name(name)
+    return function if isinstance(function, Compiled) else Compiled(function)
+
+
+def serve() -> None:
+    """Runs compiled functions for a forked process, until that closes standard input."""
+    tensors: dict[int, tf.Tensor] = {}
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            call: forks.Call = pickle.load(sys.stdin.buffer)
+            for key in call.freed:
+                del tensors[key]
+            tensors |= {key: tf.constant(array) for key, array in call.sent.items()}
+            function, shape, settings = call.request
+            arguments = tf.nest.pack_sequence_as(shape, [tensors[key] for key in call.keys])
+            results = function(*arguments, **settings)
+            forks.send(tf.nest.map_structure(lambda one: one.numpy(), results), sys.stdout.buffer)
+
+
 def bucket(size: int, least: int = 1) -> int:
     """Rounds a size up to a power of two, so that few shapes are ever compiled."""
     return 1 << (max(size, least) - 1).bit_length()
@@ -83,8 +120,17 @@ def as_tensor(array: Array, device: str = CPU) -> tf.Tensor:
     """On the CPU, an aligned array is shared, not copied, and must not change afterwards."""
     if device == CPU:
         return tf.experimental.dlpack.from_dlpack(as_aligned(array).__dlpack__())
+    if forks.lost_threads():
+        raise forks.fork_error()
     with tf.device(device):
         return tf.constant(array)
+
+
+def matmul(left: Any, right: Any, *, transpose_b: bool = False) -> Array:
+    """A product of any shape, without compiling. Use it for `tf.matmul`, which hangs in a fork."""
+    if forks.lost_threads():
+        return np.asarray(np.matmul(left, np.asarray(right).T if transpose_b else right))
+    return np.asarray(tf.matmul(left, right, transpose_b=transpose_b))
 
 
 def read(tensor: tf.Tensor, *index: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import knnscore_kernels  # noqa: F401 - it notices forks from here on
 from knnscore.errors import DataError, GateError, JobError, KnnscoreError
 from knnscore.version import VERSION as __version__
 

@@ -13,6 +13,7 @@ from knnscore.commands.arguments import Invocation, parse
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import KnnscoreError
 from knnscore.process import dedicate
+from knnscore.streams import make_streams_safe
 
 _log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ _SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 def program() -> int:
     """`main`, as a process of its own."""
+    make_streams_safe()
     dedicate()
     status = main()
     gc.freeze()  # Spares the exit a last collection, which takes longer than a small job.
@@ -45,8 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
     terminal.verbose = invocation.verbose
-    if not terminal.verbose:
-        terminal.quieten_libraries()
+    terminal.set_library_log_levels()
     # The flag is heeded at once, so that a fault in the job file is logged in that format too.
     terminal.as_json = invocation.options["log_format"] == "json"
 
@@ -76,8 +77,10 @@ def _stopping_at_once(terminal: Terminal) -> Iterator[None]:
     def stop(number: int, _: FrameType | None) -> None:
         message = f"Stopped by {signal.Signals(number).name}. The same command resumes the run."
         line = terminal.line(logging.ERROR, message, {"event": "failed", "exit_code": 1})
+        if terminal.is_live:
+            line = _SHOW_CURSOR + line
         try:
-            os.write(2, f"{_SHOW_CURSOR * terminal.is_live}{line}\n".encode())
+            os.write(2, f"{line}\n".encode())
         finally:
             os._exit(1)
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from knnscore.cli import main
 from knnscore.job import Job
 from knnscore.job.fields import flag
+from knnscore.streams import make_streams_safe
 
 
 def as_command_line(parameters: Sequence[str]) -> list[str]:
@@ -28,4 +29,5 @@ def as_command_line(parameters: Sequence[str]) -> list[str]:
 
 
 if __name__ == "__main__":
+    make_streams_safe()
     raise SystemExit(main(as_command_line(sys.argv[1:])))

@@ -22,6 +22,8 @@ from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import METRICS, fingerprint, parts_key
 from knnscore.publish.stage import Stage
 from knnscore.steps.order import Order
+from knnscore.streams import fill_closed_descriptors
+from knnscore.transforms.beam_logs import quiet_beam
 from knnscore.transforms.engine import Engine
 
 _log = logging.getLogger(__name__)
@@ -64,7 +66,9 @@ def tune(job_file: str | os.PathLike[str] | None = None, /, **options: Any) -> O
 
 def _from_python(job_file: str | os.PathLike[str] | None, options: dict[str, Any]) -> Outcome:
     job, beam_keys = load_job(None if job_file is None else os.fspath(job_file), options)
-    return execute(job, Engine(job, beam_keys, ()))
+    fill_closed_descriptors()
+    with quiet_beam():
+        return execute(job, Engine(job, beam_keys, ()))
 
 
 def execute(job: Job, engine: Engine, watch: Watcher = lambda *_: nullcontext()) -> Outcome:

@@ -53,7 +53,7 @@ def watch(terminal: Terminal, expected: int, stage: Stage) -> Iterator[None]:
     """Shows progress towards about `expected` rows for as long as the block runs."""
     pace, ended = Pace(expected), threading.Event()
     bar = Progress(
-        SpinnerColumn(),
+        SpinnerColumn("line" if terminal.console.options.ascii_only else "dots"),
         BarColumn(bar_width=24),
         TextColumn("{task.description}"),
         console=terminal.console,

@@ -14,13 +14,6 @@ from rich.text import Text
 
 from knnscore.errors import printable
 
-# TensorFlow reads these as it loads. Its notice about oneDNN ignores the log level, and the
-# kernel uses none of the operations that the switch affects.
-_QUIET_ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_ENABLE_ONEDNN_OPTS": "0",
-    "GRPC_VERBOSITY": "ERROR",
-}
 _STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
 
 
@@ -55,9 +48,12 @@ class Terminal(logging.Handler):
             root.setLevel(level)
             root.removeHandler(self)
 
-    def quieten_libraries(self) -> None:
-        for name, value in _QUIET_ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
+    def set_library_log_levels(self) -> None:
+        """For the libraries that write to standard error themselves. They read these on loading."""
+        if self.verbose:
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")
+        else:
+            os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
     def emit(self, record: logging.LogRecord) -> None:
         if self.verbose or record.name.partition(".")[0] == "knnscore":

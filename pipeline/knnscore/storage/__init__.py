@@ -53,6 +53,10 @@ def _store(scheme: str) -> Store:
         ) from None
 
 
+# A forked process must not share its parent's connections.
+os.register_at_fork(after_in_child=_store.cache_clear)
+
+
 def real_path(path: str) -> str:
     """The one spelling that all links to a file or folder share."""
     return path if is_url(path) else os.path.realpath(path)

@@ -1,6 +1,7 @@
 """Hands a transform to a runner, with the defaults that suit this job."""
 
 import logging
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineRunner, create_runner
+from apache_beam.utils import thread_pool_executor
 
 from knnscore import errors
 from knnscore.errors import JobError, KnnscoreError
@@ -24,6 +26,16 @@ _log = logging.getLogger(__name__)
 _OWN_ERROR = re.compile(
     r"knnscore\.errors\.(JobError|DataError|GateError|KnnscoreError): (.+?) \[while running"
 )
+
+
+def _forget_beams_threads() -> None:
+    """A forked process has none of the idle threads that Beam's shared pool would give work to."""
+    thread_pool_executor.UnboundedThreadPoolExecutor.__init__(
+        thread_pool_executor.shared_unbounded_instance()
+    )
+
+
+os.register_at_fork(after_in_child=_forget_beams_threads)
 
 
 def make_runner(engine: "Engine") -> PipelineRunner:
