@@ -121,6 +121,16 @@ def test_finished_parts_are_not_scored_again(work, monkeypatch):
     assert (run.predictions, run.manifest["parts_resumed"], len(scored)) == ([0.5, 1.5], 2, 4)
 
 
+def test_run_that_lost_its_folder_leaves_no_failure_for_the_next(work, monkeypatch):
+    def take_over(_):
+        work.write("out/_work/launch", "a later run")
+        raise OSError("the stage is gone")
+
+    count_calls(monkeypatch, scorer, "Queries", take_over)
+    work.run(OLD).assert_failed(1)
+    assert not os.path.exists("out/_work/failure.json")
+
+
 def test_damaged_part_is_scored_again(work):
     work.write("q.csv", "x\n1\n9\n")
     with pytest.MonkeyPatch.context() as patch:

@@ -58,3 +58,25 @@ def test_forked_child_gives_the_right_answers_by_every_way_in(work, parent):
     work.write("t.csv", "x,y\n1,0.5\n9,1.5\n")
     done = subprocess.run([sys.executable, "-c", PROGRAM % parent], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
+
+
+THREADED = """
+import multiprocessing, knnscore
+
+def failure():
+    job = {"reference": "t.csv", "queries": "t.csv", "output": "out", "target": "y", "k": 1}
+    try:
+        knnscore.run(**job, require="mae>1", direct_running_mode="multi_threading")
+    except knnscore.KnnscoreError as error:
+        return type(error).__name__, "spawn" in str(error)
+
+assert failure() == ("GateError", False)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(failure).get(120) == ("KnnscoreError", True)
+"""
+
+
+def test_child_of_a_process_with_beam_workers_is_told_to_spawn(work):
+    work.write("t.csv", "x,y\n1,0.5\n9,1.5\n")
+    done = subprocess.run([sys.executable, "-c", THREADED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -15,16 +15,17 @@ _KINDS = {kind.exit_code: kind for kind in (KnnscoreError, JobError, DataError, 
 
 @contextmanager
 def recording_failure(
-    folder: OutputFolder, kind: type[KnnscoreError] = KnnscoreError
+    folder: OutputFolder, kind: type[KnnscoreError] = KnnscoreError, launch: str | None = None
 ) -> Iterator[None]:
-    """Records an expected failure of this kind on its way out."""
+    """Records an expected failure of this kind on its way out, unless `launch` lost the folder."""
     try:
         with explaining_system_errors():
             yield
     except kind as error:
         # On a full disk this fails too, and must not hide the failure that it is about.
         with suppress(OSError):
-            _record(folder, error)
+            if launch is None or folder.launch() == launch:
+                _record(folder, error)
         raise
 
 

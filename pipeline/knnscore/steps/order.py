@@ -48,7 +48,7 @@ class Order:
         """Surrounds a worker's step: it starts only if it may, and leaves a reason if it fails."""
         with explaining_system_errors():
             self.check_current()
-        with recording_failure(self.folder):
+        with recording_failure(self.folder, launch=self.launch):
             yield
 
     def check_current(self) -> None:

@@ -54,8 +54,14 @@ def quiet_beam() -> Iterator[None]:
                     logger.removeFilter(_is_wanted)
 
 
+def is_expected_failure(traceback: str) -> bool:
+    """Whether a traceback that a worker passed back as text is of one of our errors."""
+    return f"{KnnscoreError.__module__}." in traceback
+
+
 def _is_wanted(record: logging.LogRecord) -> bool:
     """An expected failure's traceback is only for those who asked for Beam's debug logs."""
-    if record.exc_info and isinstance(record.exc_info[1], KnnscoreError):
+    raised = record.exc_info[1] if record.exc_info else None
+    if isinstance(raised, KnnscoreError) or is_expected_failure(record.getMessage()):
         return logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
     return True

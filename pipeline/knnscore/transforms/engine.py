@@ -32,6 +32,8 @@ class Engine:
         self.kind = self.name.rpartition(".")[2].lower().removesuffix("runner")
         self.is_local = self.kind == "direct"
         self.is_dataflow = self.kind == "dataflow"
+        in_memory = self.is_local and "direct_running_mode" not in self.given
+        self.uses_grpc = not (in_memory or self.is_dataflow)
         self.is_dry_run = self.is_dataflow and bool(self.given.get("dry_run"))
         self.is_template = self.is_dataflow and "template_location" in self.given
         self.waits = job.wait and not (self.is_dry_run or self.is_template)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from apache_beam.utils import thread_pool_executor
 
 from knnscore import errors
 from knnscore.errors import JobError, KnnscoreError
+from knnscore.transforms.beam_logs import is_expected_failure
 from knnscore.transforms.staging import write_wheel
 
 if TYPE_CHECKING:
@@ -53,6 +55,8 @@ def launch(engine: "Engine", transform: beam.PTransform | None) -> str | None:
 
     Without a transform, the job does nothing.
     """
+    if engine.uses_grpc:
+        _refuse_inherited_grpc()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             pipeline = beam.Pipeline(make_runner(engine), _options(engine, Path(scratch)))
@@ -70,6 +74,18 @@ def launch(engine: "Engine", transform: beam.PTransform | None) -> str | None:
         except Exception as error:
             raise _as_raised(error, engine) from error
         return job_id
+
+
+def _refuse_inherited_grpc() -> None:
+    """gRPC's threads do not survive a fork, and a child that used them would crash."""
+    if _first_process_with_grpc() != os.getpid():
+        raise KnnscoreError(
+            "This process was forked after Beam had started its workers, and cannot start more.\n"
+            'Start it with multiprocessing.get_context("spawn") instead.'
+        )
+
+
+_first_process_with_grpc = cache(os.getpid)
 
 
 def _options(engine: "Engine", scratch: Path) -> beam_options.PipelineOptions:
@@ -107,7 +123,7 @@ def _as_raised(error: Exception, engine: "Engine") -> Exception:
     """The failure as the step raised it, without what Beam and the runner wrapped around it."""
     if isinstance(error, KnnscoreError):
         return type(error)(str(error).rpartition(" [while running")[0] or str(error))
-    if engine.is_local:
+    if engine.is_local and not is_expected_failure(str(error)):
         return RuntimeError("A step of the pipeline failed.")
     if found := _OWN_ERROR.search(str(error)):
         own: type[KnnscoreError] = getattr(errors, found[1])
