@@ -55,7 +55,7 @@ clean:
 
 $(RUNNERS)/ready: $(PACKAGING) tests/runners/requirements.txt
 	$(PYTHON) -m venv $(RUNNERS)
-	$(RUNNERS)/bin/python -m pip install --quiet -c constraints.txt '.[aws,gcp]' -r tests/runners/requirements.txt
+	$(RUNNERS)/bin/python -m pip install --quiet -c constraints.txt '.[aws,delta,gcp,iceberg]' -r tests/runners/requirements.txt
 	touch $@
 
 $(RUNNERS)/bin/prism: constraints.txt | $(RUNNERS)/ready
