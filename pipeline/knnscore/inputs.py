@@ -1,26 +1,35 @@
 """Finds a job's input files, and reads their headers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from knnscore import storage
 from knnscore.errors import DataError, JobError
 from knnscore.job import FileSettings, Job
 from knnscore.publish.folder import is_output
 from knnscore.publish.manifest import Inputs
-from knnscore.readers.files import InputFile
+from knnscore.readers.encoding import Encoding
+from knnscore.readers.files import InputFile, changed_during_run, partition_of
 from knnscore.readers.layout import Expected
+from knnscore.readers.listed import ListedFile
 from knnscore.readers.listing import list_files
+from knnscore.readers.names import fold
+from knnscore.readers.tables.finding import Tables
+from knnscore.readers.tables.snapshot import Snapshot
 from knnscore.schema import Roles
 
 _REQUESTS_AT_ONCE = 8
 
 
-def find_inputs(job: Job) -> Inputs:
-    """Lists the job's files as they are now, leaving out what knnscore itself has written."""
-    reference = list_files(job.reference, required=True, is_output=is_output)
-    queries = list_files(job.queries, required=not job.allow_empty, is_output=is_output)
+def find_inputs(job: Job, *, quiet: bool = False) -> Inputs:
+    """Lists the job's files as they are now, leaving out what knnscore itself has written.
+
+    Unless `quiet`, the log names the files that were passed over.
+    """
+    reference = list_files(job.reference, required=True, is_output=is_output, quiet=quiet)
+    queries = list_files(
+        job.queries, required=not job.allow_empty, is_output=is_output, quiet=quiet
+    )
     inputs = Inputs(reference, queries)
     output, real_path = storage.real_path(job.output).rstrip("/") + "/", storage.resolver()
     for stamp in (*inputs.reference, *inputs.queries):
@@ -32,48 +41,71 @@ def find_inputs(job: Job) -> Inputs:
     return inputs
 
 
-def open_reference(
-    stamps: Sequence[storage.FileStamp], settings: FileSettings
-) -> tuple[InputFile, ...]:
+def open_reference(files: Sequence[ListedFile], settings: FileSettings) -> tuple[InputFile, ...]:
     required = (*(settings.features or ()), *settings.reference_columns)
     ids = (settings.id,) if settings.id else ()
-    files = _open(
-        settings, stamps, required, ids, required if settings.features else None, omittable=None
+    expected = Expected(
+        required,
+        ids,
+        numeric=required if settings.features else None,
+        columns=settings.columns,
+        delimiter=settings.delimiter,
+        decimal=settings.decimal,
+        encoding=_encoding(files, settings, settings.reference_encoding, "--reference-encoding"),
     )
-    if not files:
-        raise DataError(f"The reference has no rows: {stamps[0].path}")
-    return files
+    opened = _open(files, expected, asked_for=(*required, *ids))
+    if not opened:
+        raise DataError(f"The reference has no rows: {files[0].path}")
+    return opened
 
 
 def open_queries(
-    stamps: Sequence[storage.FileStamp], roles: Roles, settings: FileSettings
+    files: Sequence[ListedFile], roles: Roles, settings: FileSettings
 ) -> tuple[InputFile, ...]:
     required = tuple(name for name in roles.of_queries if name != roles.target)
-    numeric = (*roles.features, roles.target)
-    return _open(settings, stamps, required, (roles.target,), numeric, omittable=roles.target)
+    expected = Expected(
+        required,
+        (roles.target,),
+        numeric=(*roles.features, roles.target),
+        columns=settings.columns,
+        omittable=roles.target,
+        delimiter=settings.delimiter,
+        decimal=settings.decimal,
+        encoding=_encoding(files, settings, settings.query_encoding, "--query-encoding"),
+    )
+    by_default = () if settings.features else roles.features
+    return _open(files, expected, asked_for=set(required).difference(by_default))
+
+
+def _encoding(
+    files: Sequence[ListedFile], settings: FileSettings, own: str | None, flag: str
+) -> Encoding:
+    return Encoding(own or settings.encoding, flag, is_certain=bool(own) and len(files) == 1)
 
 
 def _open(
-    job: FileSettings,
-    stamps: Sequence[storage.FileStamp],
-    required: tuple[str, ...],
-    optional: tuple[str, ...],
-    numeric: tuple[str, ...] | None,
-    *,
-    omittable: str | None,
+    files: Sequence[ListedFile], expected: Expected, asked_for: Collection[str]
 ) -> tuple[InputFile, ...]:
-    expected = Expected(
-        required,
-        optional,
-        numeric,
-        job.columns,
-        omittable,
-        job.delimiter,
-        job.decimal,
-        job.encoding,
-    )
+    """A `name=value` folder above the path that was given counts only if it is `asked_for`."""
+    tables, wanted = Tables(), set(map(fold, asked_for))
+    snapshots = [_snapshot(file, tables) for file in files]
+
+    def open_file(file: ListedFile, table: Snapshot | None) -> InputFile:
+        above = table.root.split("/") if table else file.path.split("/")[:-1]
+        named = [one for one in above if "=" in one and fold(partition_of(one)[0]) in wanted]
+        return InputFile(file.stamp, expected, [*named, *file.partitions], table)
+
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         # Threads hide an object store's latency, but would only slow the reading of local headers.
-        each = pool.map if any(storage.is_url(stamp.path) for stamp in stamps) else map
-        files = each(partial(InputFile, expected=expected), stamps)
-        return tuple(file for file in files if not file.is_blank)
+        each = pool.map if any(storage.is_url(file.path) for file in files) else map
+        return tuple(file for file in each(open_file, files, snapshots) if not file.is_blank)
+
+
+def _snapshot(file: ListedFile, tables: Tables) -> Snapshot | None:
+    """The table that a file belongs to, which must still read it as it did when it was listed."""
+    if not file.table:
+        return None
+    table = tables.load(file.table)
+    if file.path not in table.files or table.digest(table.files[file.path]) != file.table_digest:
+        raise changed_during_run(file.path)
+    return table

@@ -101,3 +101,34 @@ def test_resolver_agrees_with_real_path(tmp_path):
     resolve = storage.resolver()
     for name in ("data/a.csv", "folder/a.csv", "folder/b.csv", "folder/../data/./a.csv"):
         assert resolve(f"{tmp_path}/{name}") == str(tmp_path.resolve() / "data/a.csv")
+
+
+@pytest.mark.parametrize("reference", ["age=30/r.csv", "age=30", "'age=*/*.csv'"])
+def test_files_own_column_outranks_a_folder_of_its_name(work, reference):
+    work.write("age=30/r.csv", "x,age,y\n1,20,a\n2,70,b\n")
+    work.write("age=30/q.txt", "x,age\n1,69\n").rename("q.csv")
+    assert work.run(f"--reference {reference}").predictions == ["b"]
+
+
+def test_folder_above_the_given_path_is_a_column_only_on_request(work):
+    work.write("ref.csv", "x,age,y\n1,20,a\n2,70,b\n")
+    work.write("age=69/y=a/q/0.csv", "x\n1\n")
+    work.run("--queries age=69/y=a/q").assert_failed(2, 'no column "age"')
+    run = work.run("--queries age=69/y=a/q --features x,age")
+    assert (run.predictions, run.metrics["rows"]["labelled"]) == (["b"], 0)
+
+
+@pytest.mark.parametrize("queries", ["q/day=2027-01-02", "q/day=2027-01-02/0.csv"])
+def test_one_days_folder_still_gives_its_day(work, queries):
+    work.write("ref.csv", REFERENCE)
+    work.write("q/day=2027-01-02/0.csv", "x\n1\n")
+    assert work.run(f"--queries {queries} --keep day").column("day") == ["2027-01-02"]
+
+
+@pytest.mark.parametrize("name", [b"caf\xe9.csv", b"caf\xe9/a.csv"])
+@pytest.mark.parametrize("outright", [False, True])
+def test_name_that_is_not_utf8_is_spelled_out(work, name, outright):
+    work.write("ref.csv", REFERENCE)
+    path = work.write(f"q/{os.fsdecode(name)}", "x\n1\n")
+    run = work.run(f"--queries {path if outright else 'q'}")
+    run.assert_failed(2, r"caf\xe9", "not UTF-8", "Rename")

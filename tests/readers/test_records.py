@@ -97,3 +97,81 @@ def test_csv_spectrum(published_data):
         file = open_file(path, required=tuple(records[0]))
         assert file.schema.names == list(records[0])
         assert [fields for _, fields in read_all(file, 1)] == [list(r.values()) for r in records]
+
+
+def houses(count, opening, closing, row="{0},plain,{0}.5"):
+    """Rows of which one opens a quote and a later one happens to close it."""
+    rows = [row.format(number) for number in range(count)]
+    rows[opening] = rows[opening].replace("plain", '"big garden')
+    rows[closing] = rows[closing].replace("plain", 'pipe 12"')
+    return "a,b,c\n" + "\n".join(rows)
+
+
+@pytest.mark.parametrize("size", [30, 1 << 20])
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        (houses(200, 20, 180), 21),
+        (houses(200, 20, 180).replace("\n", "\r\n").replace("big garden", "big, garden"), 21),
+        (houses(5, 3, 4), 4),
+        (houses(5, 0, 1, "h{0},red,plain"), 1),
+        (houses(5, 0, 2, "plain,red,flat"), 1),
+        (houses(9, 1, 4).replace(",", ";"), 2),
+        ('a,b,c\n1,"big,2\n3,x,4\n5,x,6"\n', 1),
+    ],
+)
+def test_two_stray_quotes_never_swallow_the_rows_between(work, monkeypatch, content, row, size):
+    monkeypatch.setattr(text, "_CHUNK_BYTES", size)
+    file = open_file(work.write("t.csv", content), required=("a", "b", "c"))
+    with pytest.raises(DataError, match=f"row {row}: a field starts with a quote"):
+        read_all(file, size)
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["12 High St\nKew, London", "Flat 1\n2 High St, Kew\nLondon, UK", "a\n" * 30, "Hi,\n\nThanks"],
+)
+@pytest.mark.parametrize("key", ["1", "h1", "first"])
+def test_ordinary_line_breaks_in_quotes_are_read(work, value, key):
+    file = open_file(work.write("t.csv", f'a,b\n{key},"{value}"\n'), required=("a", "b"))
+    assert read_all(file, 1) == [(1, [key, value])]
+
+
+@pytest.mark.parametrize(
+    "again", ["town,y\n", "\ufefftown,y\r\n", '\ufeff"town","y"\n', "Town,Y\n", "\x1atown,y\n"]
+)
+@pytest.mark.parametrize("copies", [2, 100])
+def test_joined_files_read_as_the_separate_ones(work, monkeypatch, again, copies):
+    content = "town,y\n" + again.join(["Kew,a\ntoy,y\n"] * copies) + again.rstrip()
+    file = open_file(work.write("t.csv", content), required=("y",))
+    expected = list(enumerate([["Kew", "a"], ["toy", "y"]] * copies, 1))
+    for size in (1, 20, 1 << 20):
+        monkeypatch.setattr(text, "_CHUNK_BYTES", size)
+        assert read_all(file, size) == expected
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "\nkind,town,y\n",
+        "\n\ufeffy,Town,kind\n",
+        "\ntown,kind,label\n",
+        "\nkey,town,kind,y\n",
+        "kind,town,y\n",
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_later_header_that_differs_is_refused(work, tail, rows):
+    content = "town,kind,y" + "\nKew,flat,a" * rows + tail + "k,flat,Ely,b\n" * 3
+    file = open_file(work.write("t.csv", content), required=("y",), optional=("key",))
+    with pytest.raises(DataError, match=r"another header.*\n.*separate files"):
+        read_all(file, 1000)
+
+
+@pytest.mark.parametrize(
+    "content", ["0,1\n5,5\n0,1\n1,0\n", "a,b\na,a\nb,b\na,b\nb,a\n", "a\nb\na\n"]
+)
+def test_row_that_only_looks_like_the_header_is_data(work, content):
+    names, *rows = csv.reader(io.StringIO(content))
+    file = open_file(work.write("t.csv", content), required=tuple(names))
+    assert read_all(file, 1000) == list(enumerate(rows, 1))

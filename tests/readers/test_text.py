@@ -82,13 +82,13 @@ def test_compressed_file_is_read_whole_or_fails(work, suffix):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_other_encodings_are_read_only_when_named(work, encoding):
     table = "x,y\n1,café\n".encode(encoding)
-    work.score(table, table, "").assert_failed(2, "ref.csv", "--encoding")
+    work.score(table, table, "").assert_failed(2, "ref.csv", "--reference-encoding")
     assert work.run(f"--encoding {encoding}").predictions == ["café"]
 
 
 def test_bad_byte_beyond_the_sample_names_its_row(work):
     queries = b"x,note\n" + b"1,fine\n" * 100_000 + b"1,caf\xe9\n"
-    work.score("x,y\n1,a\n", queries, "").assert_failed(3, "q.csv, row 100,001", "--encoding")
+    work.score("x,y\n1,a\n", queries, "").assert_failed(3, "q.csv, row 100,001", "--query-encoding")
 
 
 @pytest.mark.parametrize(("delimiter", "late"), [(",", "1.75"), (";", "1,75"), ("\t", "1,75")])

@@ -2,13 +2,18 @@ import gzip
 import itertools
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
 
 from knnscore import storage
 from knnscore.publish.folder import OutputFolder
@@ -60,6 +65,65 @@ def test_changed_object_is_a_different_run(work, bucket):
     path = f"{bucket}/queries/1.csv"
     storage.write_bytes(path, storage.read_bytes(path).replace(b"S3000", b"T3000"))
     assert "--overwrite" in work.cli(f"run {sales.flags}").stderr
+
+
+def queries_in(work, bucket, files):
+    work.write("ref.csv", "x,y\n1,a\n")
+    for name, content in files.items():
+        storage.write_bytes(f"{bucket}/{name}", content)
+
+
+@pytest.mark.parametrize("pattern", ["q", "q/", "q/**/*.csv"])
+def test_keys_with_two_slashes_in_a_row_are_read(work, gs, pattern):
+    # SeaweedFS would tidy such keys away.
+    names = ["q/a.csv", "q//b.csv", "q/day//c.csv", "q///day/d.csv"]
+    queries_in(work, gs, dict.fromkeys(names, b"x\n1\n"))
+    read = work.run(f"--queries '{gs}/{pattern}'").column("source_file")
+    assert [path.rpartition("/")[2] for path in read] == ["d.csv", "b.csv", "a.csv", "c.csv"]
+
+
+def test_object_with_a_folders_name_does_not_hide_the_folder(work, gs):
+    queries_in(work, gs, {"q": b"", "q/t.parquet": b"", "q/t.parquet/a.csv": b"x\n1\n"})
+    assert work.run(f"--queries {gs}/q").predictions == ["a"]
+    storage.write_bytes(f"{gs}/q", b"x\n1\n")
+    work.run(f"--queries {gs}/q --output other").assert_failed(2, "both an object and a folder")
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 2])
+def test_wrong_size_from_the_store_loses_no_row(work, bucket, monkeypatch, share):
+    queries_in(work, bucket, {"q.csv": b"x\n" + b"1\n" * 99})
+    store = storage.at(bucket)
+    true = store.stamp(f"{bucket}/q.csv")
+    monkeypatch.setattr(store, "stamp", lambda _: replace(true, size=int(true.size * share)))
+    work.run(f"--queries {bucket}/q.csv").assert_failed(3, "q.csv", "its store reports")
+
+
+@pytest.mark.parametrize(
+    ("kind", "store", "inner"),
+    [("delta", "s3", "town=Kew"), ("iceberg", "s3", "data"), ("iceberg", "gs", "data")],
+)
+def test_table_in_a_bucket_gives_its_current_rows(work, request, kind, store, inner):
+    old, new = (
+        pa.table({"x": [x], "town": ["Kew"], "y": [y]}) for x, y in ((1, "old"), (2, "new"))
+    )
+    if kind == "delta":
+        write_deltalake("lake/t", old, partition_by=["town"])
+        write_deltalake("lake/t", new, mode="overwrite")
+    else:
+        with SqlCatalog(
+            "test", uri="sqlite:///:memory:", warehouse=work.folder.as_uri()
+        ) as catalog:
+            catalog.create_namespace("lake")
+            table = catalog.create_table("lake.t", old.schema)
+            table.append(old)
+            table.overwrite(new)
+    bucket = request.getfixturevalue(store)
+    for path, content in work.snapshot("lake").items():
+        storage.write_bytes(f"{bucket}/lake/{path}", content)
+    shutil.rmtree("lake")
+    work.write("q.csv", "x,town\n1,Kew\n")
+    for pattern in ("lake", "lake/t", f"lake/t/{inner}"):
+        assert work.run(f"--reference {bucket}/{pattern}").predictions == ["new"]
 
 
 def test_one_row_group_is_read_without_the_rest(s3, monkeypatch):

@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from knnscore import storage
 from knnscore_kernels.contract import MAX_K
 
 _DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "pipe": "|", "tab": "\t", "space": " "}
@@ -57,6 +58,8 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _path_text(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        storage.check_name(os.fsdecode(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -124,5 +124,6 @@ def _fill_date(path: str, date: dt.date) -> str:
 def absolute(path: str, base: str = "") -> str:
     if not storage.is_url(path):
         path = posixpath.join(base, os.path.expanduser(path))
+    storage.check_name(path)
     scheme, marker, rest = path.partition("://")
     return f"{scheme}://{posixpath.normpath(rest)}" if marker else os.path.abspath(path)

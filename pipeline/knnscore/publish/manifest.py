@@ -10,7 +10,7 @@ from typing import Any
 from knnscore import storage
 from knnscore.errors import JobError
 from knnscore.job import Job
-from knnscore.storage import FileStamp
+from knnscore.readers.listed import ListedFile
 from knnscore.version import VERSION
 
 FORMAT_VERSION = 1
@@ -36,8 +36,8 @@ _LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
 class Inputs:
     """The files that a job's paths found, as they were then."""
 
-    reference: tuple[FileStamp, ...]
-    queries: tuple[FileStamp, ...]
+    reference: tuple[ListedFile, ...]
+    queries: tuple[ListedFile, ...]
 
 
 @dataclass(frozen=True, order=True)

@@ -1,6 +1,6 @@
-"""An input file of either format, with the columns that its folders add, held to its stamp."""
+"""An input file of either format, with the columns that its folders or its table give it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
@@ -8,11 +8,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from knnscore import storage
-from knnscore.errors import DataError
+from knnscore.errors import DataError, JobError
+from knnscore.readers.formats import PARQUET_START, START_BYTES, codec_of, refuse_unread_format
 from knnscore.readers.layout import Expected
-from knnscore.readers.names import fold
-from knnscore.readers.parquet import ParquetSource, is_parquet
+from knnscore.readers.names import check_names, fold
+from knnscore.readers.parquet import ParquetSource
 from knnscore.readers.source import Source, Span, interned
+from knnscore.readers.tables.snapshot import Snapshot
 from knnscore.readers.text import TextSource
 from knnscore.schema import Rows
 
@@ -22,26 +24,38 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class InputFile(Source):
     """Constructing it reads the header. Every read fails if the file has changed since listing.
 
-    Each `name=value` folder on its path is a text column, unless the file has one of that name.
+    Each of the `name=value` `folders` is a text column, unless the file has one of that name.
+    A file of a `table` has the table's columns, under the names that they have now.
     """
 
-    def __init__(self, stamp: storage.FileStamp, expected: Expected) -> None:
+    def __init__(
+        self,
+        stamp: storage.FileStamp,
+        expected: Expected,
+        folders: Sequence[str] = (),
+        table: Snapshot | None = None,
+    ) -> None:
         self.stamp = stamp
         self.name = stamp.path
-        partitions = _partitions(stamp.path)
-        from_folders = set(map(fold, partitions))
-        required = tuple(name for name in expected.required if fold(name) not in from_folders)
+        partitions = dict(map(partition_of, folders))
+        # The stored name of each column that has another, and the value of each that is not stored.
+        self._stored_names: dict[str, str] = {}
+        self._constants: dict[str, pa.Scalar] = {}
         with self._unchanged():
-            self._content: Source = (
-                ParquetSource(stamp)
-                if is_parquet(stamp)
-                else TextSource(stamp, replace(expected, required=required))
-            )
-        own = set(map(fold, self._content.schema.names))
-        self._partitions = {key: value for key, value in partitions.items() if fold(key) not in own}
-        added = [(key, pa.string()) for key in self._partitions]
-        self.schema = interned(pa.schema([*self._content.schema, *added]))
-        self.bookkeeping = self._content.bookkeeping.union(partitions)
+            if table:
+                content = ParquetSource(stamp, with_ids=True)
+                self._content: Source = content
+                schema = self._table_schema(table, content)
+            else:
+                self._content = _open(stamp, expected, set(map(fold, partitions)))
+                schema = self._content.schema
+        own = set(map(fold, schema.names))
+        added = [key for key in partitions if fold(key) not in own]
+        self._constants |= {key: pa.scalar(partitions[key], pa.string()) for key in added}
+        if added:
+            schema = pa.schema([*schema, *((key, pa.string()) for key in added)])
+        self.schema = interned(schema) if added or table else schema
+        self.bookkeeping = self._content.bookkeeping.union(added)
         self.estimated_rows = self._content.estimated_rows
         self.is_counted = self._content.is_counted
         self.is_blank = not own
@@ -51,14 +65,41 @@ class InputFile(Source):
             return self._content.cut(size)
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
-        stored = {name: own for name, own in columns.items() if own not in self._partitions}
+        constants = {
+            name: self._constants[own] for name, own in columns.items() if own in self._constants
+        }
+        stored = {
+            name: self._stored_names.get(own, own)
+            for name, own in columns.items()
+            if name not in constants
+        }
         with self._unchanged():
             for rows in self._content.read(stored, span):
-                table = rows.table
-                for name in (name for name in columns if name not in stored):
-                    value = pa.scalar(self._partitions[columns[name]], pa.string())
-                    table = table.append_column(name, pa.repeat(value, len(rows)))
-                yield replace(rows, table=table)
+                if constants:
+                    added = [pa.repeat(value, len(rows)) for value in constants.values()]
+                    table = pa.table([*rows.table.columns, *added], [*stored, *constants])
+                    rows = replace(rows, table=table)
+                yield rows
+
+    def _table_schema(self, table: Snapshot, content: ParquetSource) -> pa.Schema:
+        """Finds each of the table's columns in the file, or else the value that stands for it."""
+        check_names(table.root, [column.name for column in table.columns])
+        types = dict(zip(content.schema.names, content.schema.types, strict=True))
+        by_name = {name.lower(): name for name in types} | {name: name for name in types}
+        partition, fields = table.files[self.name].partition, []
+        for column in table.columns:
+            if content.names_by_id and column.field_id is not None:
+                stored = content.names_by_id.get(column.field_id)
+            else:
+                spellings = (one for name in column.stored_names for one in (name, name.lower()))
+                stored = next((by_name[one] for one in spellings if one in by_name), None)
+            if stored is None:
+                value = partition.get(column.name, column.default)
+                self._constants[column.name] = pa.scalar(value, column.type)
+            elif stored != column.name:
+                self._stored_names[column.name] = stored
+            fields.append((column.name, column.type if stored is None else types[stored]))
+        return pa.schema(fields)
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -88,10 +129,47 @@ def changed_during_run(path: str) -> DataError:
     )
 
 
-def _partitions(path: str) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
-    return {
-        unquote(key): None if value == _NULL_PARTITION else unquote(value)
-        for key, equals, value in pairs
-        if key and equals
-    }
+def partition_of(folder: str) -> tuple[str, str | None]:
+    """The column and the value that a `name=value` folder stands for."""
+    key, _, value = folder.partition("=")
+    return unquote(key), None if value == _NULL_PARTITION else unquote(value)
+
+
+def _open(stamp: storage.FileStamp, expected: Expected, from_folders: set[str]) -> Source:
+    """Goes by the name or by the first bytes, since Hive and Impala write no extension."""
+    if stamp.path.lower().endswith((".parquet", ".parq", ".pq")):
+        try:
+            return ParquetSource(stamp)
+        except DataError:
+            _refuse_misnamed(stamp)
+            raise
+    start = _start(stamp)
+    if start.startswith(PARQUET_START):
+        return ParquetSource(stamp)
+    refuse_unread_format(stamp.path, start)
+    if from_folders:
+        expected = replace(
+            expected,
+            required=tuple(name for name in expected.required if fold(name) not in from_folders),
+            from_folders=tuple(name for name in expected.required if fold(name) in from_folders),
+        )
+    return TextSource(stamp, expected, codec_of(stamp.path, start))
+
+
+def _refuse_misnamed(stamp: storage.FileStamp) -> None:
+    """Raises JobError if a file that is named as Parquet is plainly something else."""
+    start = _start(stamp)
+    if start and not start.startswith((b"PAR1", b"PARE")):
+        refuse_unread_format(stamp.path, start)
+        codec = codec_of("", start)
+        if codec or (b"\n" in start and b"\0" not in start):
+            kind = f"compressed with {codec}" if codec else "text, such as CSV"
+            raise JobError(
+                f"{stamp.path} is not Parquet, but {kind}.\n"
+                "Give it a name that does not end as a Parquet file's does."
+            ) from None
+
+
+def _start(stamp: storage.FileStamp) -> bytes:
+    with storage.at(stamp.path).open(stamp) as file:
+        return bytes(file.read(START_BYTES))

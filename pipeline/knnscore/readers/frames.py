@@ -1,6 +1,7 @@
 """Takes pandas frames to Arrow, and results back."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,7 +53,11 @@ def to_frame(
     """
     frame = table.to_pandas().set_axis(original.index[positions])
     labels = [str(label) for label in original.columns]
-    names = [name for name in as_given if name and name in table.schema.names]
+    position = {label: index for index, label in enumerate(labels)}
+    present = set(table.schema.names)
+    names = [name for name in as_given if name and name in present]
     for name, label in locate("The table", labels, names).items():
-        frame[name] = original.iloc[positions, labels.index(label)].array
+        # Rows cannot be taken from a column of a view type, so the plain one stays.
+        with suppress(pa.ArrowNotImplementedError):
+            frame[name] = original.iloc[positions, position[label]].array
     return frame

@@ -4,12 +4,14 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
 from knnscore.errors import JobError, counted, listed, quoted
 from knnscore.limits import MAX_RECORD_BYTES
+from knnscore.readers.encoding import Encoding
+from knnscore.readers.joins import header_of
 from knnscore.readers.names import fold
 from knnscore.readers.records import Dialect
 from knnscore.schema import Notation
@@ -29,7 +31,8 @@ class Expected:
 
     `required` and `optional` are the names that mark its header. `columns` name the fields of a
     file without one, which may lack the one that is `omittable`. `numeric` are the columns that
-    show its decimal mark; None means any that is not optional.
+    show its decimal mark; None means any that is not optional. `from_folders` also mark the
+    header, but a folder's name gives their value if the file lacks them.
     """
 
     required: tuple[str, ...] = ()
@@ -39,21 +42,27 @@ class Expected:
     omittable: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: Encoding = field(default_factory=Encoding)
+    from_folders: tuple[str, ...] = ()
 
     @cached_property
     def known(self) -> frozenset[str]:
-        return frozenset(map(fold, (*self.required, *self.optional, *(self.columns or ()))))
+        names = (*self.required, *self.optional, *self.from_folders, *(self.columns or ()))
+        return frozenset(map(fold, names))
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How to read a text file. A field with an empty name belongs to no column."""
+    """How to read a text file. A field with an empty name belongs to no column.
+
+    `header_stands_out` unless a row of data could well hold the same words as the header.
+    """
 
     dialect: Dialect
     names: tuple[str, ...]
     skipped_lines: int
     notation: Notation = Notation.POINT
+    header_stands_out: bool = True
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,25 @@ def find_layout(file: str, lines: Sequence[str], expected: Expected) -> Layout |
         _fit_trailing_delimiters(names, body),
         skipped_lines=reading.lines[row] if row >= 0 else 0,
     )
-    return replace(layout, notation=_notation(file, layout, body, expected))
+    return replace(
+        layout,
+        notation=_notation(file, layout, body, expected),
+        header_stands_out=_stands_out(layout, body),
+    )
+
+
+def _stands_out(layout: Layout, body: Sequence[list[str]]) -> bool:
+    """Whether some name is neither a number nor one of the values in the sample."""
+    words = {name for name in layout.names if name and not _is_number(name)}
+    if len(layout.names) == 1 and len(layout.names[0]) == 1:
+        return bool(words) and (not body or any(_is_number(row[0]) for row in body))
+    header = header_of(layout.names, layout.dialect.delimiter)
+    for row in body:
+        if not words.isdisjoint(row):
+            cells = [fold(cell.lstrip("\ufeff")) for cell in row]
+            if len(row) == len(layout.names) and not header.resembles(cells):
+                words.difference_update(row)
+    return bool(words)
 
 
 def _split(lines: Iterable[str], delimiter: str, *, skip_spaces: bool) -> Iterator[list[str]]:
@@ -144,7 +171,7 @@ def _header(reading: _Reading, expected: Expected) -> tuple[tuple[bool, int], in
             width = reading.width(row + 1) or len(names)
             fits = len(_fit_trailing_delimiters(names, reading.rows[row + 1 :])) == width
             score = (fits and 2 * filled >= width, len(found))
-            if best is None or score > best[0]:
+            if best is None or (score > best[0] and not _heads_rows(reading, best[1], row)):
                 best = score, row
             if fits and required <= found and filled >= width - 1 and filled > 2:
                 break
@@ -152,6 +179,14 @@ def _header(reading: _Reading, expected: Expected) -> tuple[tuple[bool, int], in
         if len(cells) == len(following[0]) and _looks_like_data(cells):
             break
     return best
+
+
+def _heads_rows(reading: _Reading, earlier: int, later: int) -> bool:
+    """Whether the earlier row is no title, but the header of a file that the later's follows."""
+    names = {fold(cell) for cell in reading.rows[earlier]} - {""}
+    shared = names.intersection(fold(cell.lstrip("\ufeff")) for cell in reading.rows[later])
+    has_rows = later > earlier + 1 and len(reading.rows[earlier + 1]) == len(reading.rows[earlier])
+    return has_rows and len(shared) > 1 and 2 * len(shared) > len(names)
 
 
 def _may_be_header(names: Sequence[str], complete: bool, expected: Expected) -> bool:

@@ -11,6 +11,7 @@ from knnscore import storage
 from knnscore.errors import DataError
 from knnscore.readers.names import check_names
 from knnscore.readers.source import Source, Span, batch_rows, interned, pandas_index, renamed
+from knnscore.readers.views import plain_schema, plain_table
 from knnscore.schema import Rows
 from knnscore.values.types import is_vector
 
@@ -21,20 +22,10 @@ _JULIAN_EPOCH = -2_440_588 * _DAY_MICROSECONDS
 _UNSIGNED_SHIFT = (2**32 * _DAY_MICROSECONDS + 2**64 // 1000) % 2**64
 
 
-def is_parquet(stamp: storage.FileStamp) -> bool:
-    """Goes by the name or by the first bytes, since Hive and Impala write no extension."""
-    if stamp.path.lower().endswith((".parquet", ".parq", ".pq")):
-        return True
-    with storage.at(stamp.path).open(stamp) as file:
-        start = file.read(5)
-    # A page header follows the signature, which tells it from a column named PAR1.
-    return bool(start[:4] == b"PAR1" and start[4:] == b"\x15")
-
-
 class ParquetSource(Source):
     """One Parquet file. Constructing it reads the footer."""
 
-    def __init__(self, stamp: storage.FileStamp) -> None:
+    def __init__(self, stamp: storage.FileStamp, *, with_ids: bool = False) -> None:
         self.name = stamp.path
         self._stamp = stamp
         with self._open() as file:
@@ -42,7 +33,14 @@ class ParquetSource(Source):
             self.estimated_rows = file.metadata.num_rows
         check_names(self.name, schema.names)
         self.bookkeeping = pandas_index(schema)
-        self.schema = interned(schema.remove_metadata())
+        self.schema = interned(plain_schema(schema))
+        # Apart from the schema, since schemas that differ only in these count as equal.
+        self.names_by_id = {
+            int(key): field.name
+            for field in (schema if with_ids else ())
+            if (key := (field.metadata or {}).get(b"PARQUET:field_id"))
+        }
+        self._has_views = not self.schema.equals(schema)
 
     def cut(self, size: int) -> list[Span | None]:
         with self._open() as file:
@@ -66,10 +64,13 @@ class ParquetSource(Source):
             size = batch_rows(_values_a_row(file, groups, own_names, self.schema))
             # A small file is read before other threads could be woken for it.
             threads = expected - first_row > size
+            int96 = _int96_columns(file, own_names, self.schema)
             for batch in file.iter_batches(size, groups, own_names, use_threads=threads):
-                table = renamed(_repair_int96(pa.table(batch), file.schema), columns)
+                table = _repair_int96(pa.table(batch), int96)
                 table.validate(full=True)
-                yield Rows.of(table, self.name, first_row)
+                if self._has_views:
+                    table = plain_table(table, self.schema)
+                yield Rows.of(renamed(table, columns), self.name, first_row)
                 first_row += batch.num_rows
             if first_row != expected:
                 raise pa.ArrowInvalid("its pages do not hold the rows that its footer counts")
@@ -98,24 +99,35 @@ class ParquetSource(Source):
 def _values_a_row(file: pq.ParquetFile, groups: range, names: list[str], schema: pa.Schema) -> int:
     """A list column counts for its length, in the first row group that has rows."""
     width = len(names)
-    lists = tuple(f"{name}." for name in names if is_vector(schema.field(name).type))
+    lists = {name for name in names if is_vector(schema.field(name).type)}
     filled = (group for group in map(file.metadata.row_group, groups) if group.num_rows)
     if lists and (group := next(filled, None)):
         chunks = map(group.column, range(group.num_columns))
-        values = sum(one.num_values for one in chunks if one.path_in_schema.startswith(lists))
+        # A list's values are stored one or two levels below its name.
+        values = sum(
+            one.num_values
+            for one in chunks
+            if any(one.path_in_schema.rsplit(".", levels)[0] in lists for levels in (0, 1, 2))
+        )
         width += values // group.num_rows
     return width
 
 
-def _repair_int96(table: pa.Table, stored: pq.ParquetSchema) -> pa.Table:
+def _int96_columns(file: pq.ParquetFile, names: list[str], schema: pa.Schema) -> set[str]:
+    times = {name for name in names if pa.types.is_timestamp(schema.field(name).type)}
+    stored = file.schema if times else ()
+    return times.intersection(one.path for one in stored if one.physical_type == "INT96")
+
+
+def _repair_int96(table: pa.Table, names: set[str]) -> pa.Table:
     """Gives Spark's farthest timestamps the values that Spark itself reads back."""
-    for index, field in enumerate(table.schema):
-        if pa.types.is_timestamp(field.type) and any(
-            column.path == field.name and column.physical_type == "INT96" for column in stored
-        ):
-            times = table[index].cast(pa.int64())
-            repaired = pc.if_else(
-                pc.less(times, _JULIAN_EPOCH), pc.subtract(times, _UNSIGNED_SHIFT), times
-            )
-            table = table.set_column(index, field, repaired.cast(field.type))
-    return table
+    if not names:
+        return table
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for name in names:
+        times = columns[name].cast(pa.int64())
+        repaired = pc.if_else(
+            pc.less(times, _JULIAN_EPOCH), pc.subtract(times, _UNSIGNED_SHIFT), times
+        )
+        columns[name] = repaired.cast(columns[name].type)
+    return pa.table(columns)

@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 
 from knnscore.errors import DataError
 from knnscore.limits import MAX_RECORD_BYTES
+from knnscore.readers.encoding import Encoding
+from knnscore.readers.joins import Header, OtherHeader
+from knnscore.readers.swallowed import first_swallowing_quote
 from knnscore.schema import place
 
 Bytes = NDArray[np.uint8]
@@ -54,51 +57,71 @@ class Block:
     first_row: int
 
 
-def blocks(
-    chunks: Iterable[bytes], dialect: Dialect, file: str, first_row: int = 1
-) -> Iterator[Block]:
+@dataclass(frozen=True)
+class TextFile:
+    """What the scan knows of a file. Records that repeat the `header` are no rows."""
+
+    name: str
+    dialect: Dialect
+    width: int
+    header: Header | None
+    encoding: Encoding
+
+
+def blocks(chunks: Iterable[bytes], file: TextFile, first_row: int = 1) -> Iterator[Block]:
     """Regroups a stream of UTF-8, cut anywhere, into non-empty blocks of whole records."""
     pending, offset = b"", 0
     stream = iter(chunks)
     following = next(stream, None)
     while following is not None:
         text, following = pending + following, next(stream, None)
-        block, used = _whole_records(text, dialect, file, first_row, last=following is None)
+        block, used = _whole_records(text, file, first_row, last=following is None)
         if len(block.records):
             yield Block(block.records, block.ends + offset, first_row)
         pending, offset, first_row = text[used:], offset + used, first_row + len(block.records)
 
 
-def _whole_records(
-    text: bytes, dialect: Dialect, file: str, first_row: int, *, last: bool
-) -> tuple[Block, int]:
+def _whole_records(text: bytes, file: TextFile, first_row: int, *, last: bool) -> tuple[Block, int]:
     """The records that end within the text, and how many bytes they and the empty rows take."""
-    data = np.frombuffer(text, np.uint8)
+    data, dialect = np.frombuffer(text, np.uint8), file.dialect
     ends = _line_ends(text)
-    stray_quote = None
+    if last and len(text) > (ends[-1] if len(ends) else 0):
+        ends = np.append(ends, len(text))
+    stray_quote = swallowing_quote = None
     if _QUOTE in text:
         opens, closes = _quoted_spans(data, dialect)
         stray_quote = _stray_quote(data, dialect, ends, opens, closes, last=last)
-        ends = ends[~_within(ends - 1, opens, closes)]
-    if last and len(text) > (ends[-1] if len(ends) else 0):
-        ends = np.append(ends, len(text))
+        swallowing_quote = first_swallowing_quote(
+            text, ends, opens, closes, dialect.delimiter, file.width
+        )
+        ends = ends[~_within(ends - 1, opens, closes) | (last & (ends == len(text)))]
     offsets = np.concatenate([[0], ends])
     records = pa.LargeBinaryArray.from_buffers(
         pa.large_binary(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(text)]
     )
     filled = _filled(records, data[offsets[:-1]], dialect)
-    if not filled.all():
-        records, ends = records.filter(filled), ends[filled]
 
     def fault(position: int, problem: str) -> DataError:
-        row = first_row + int(np.searchsorted(ends, position, side="right"))
-        return DataError(f"{place(file, row)}: {problem}")
+        row = first_row + np.count_nonzero(filled & (ends <= position))
+        return DataError(f"{place(file.name, int(row))}: {problem}")
 
+    if file.header:
+        try:
+            filled[file.header.repeats(text, offsets, records)] = False
+        except OtherHeader as other:
+            raise fault(offsets[other.index], str(other)) from None
     if stray_quote is not None:
         raise fault(
             stray_quote,
             'a field starts with a quote (") that nothing closes, so later rows would be '
             "read as part of it.\nClose or remove the quote, or check that the file is whole.",
+        )
+    if swallowing_quote is not None:
+        raise fault(
+            swallowing_quote,
+            'a field starts with a quote ("), and the lines up to the next quote look like rows '
+            "of their own.\nRemove the quote, or write it doubled inside a quoted field. If those "
+            "lines really are one value, give the table as Parquet.",
         )
     lengths = np.diff(offsets, append=len(text))
     if lengths.max() > MAX_RECORD_BYTES:
@@ -111,15 +134,10 @@ def _whole_records(
     try:
         str(memoryview(text)[:used], "utf-8")
     except UnicodeDecodeError as error:
-        raise fault(error.start, not_utf8(error)) from None
+        raise fault(error.start, file.encoding.bad_byte(error)) from None
+    if not filled.all():
+        records, ends = records.filter(filled), ends[filled]
     return Block(records.view(pa.large_string()), ends, first_row), used
-
-
-def not_utf8(error: UnicodeDecodeError) -> str:
-    return (
-        f"the byte 0x{error.object[error.start]:02x} is not UTF-8.\n"
-        "Name the file's encoding with --encoding, such as cp1252 or utf-16."
-    )
 
 
 def _line_ends(text: bytes) -> Offsets:
@@ -152,7 +170,7 @@ def _stray_quote(
     data: Bytes, dialect: Dialect, lines: Offsets, opens: Offsets, closes: Offsets, *, last: bool
 ) -> int | None:
     """The first quote that swallows lines and is closed in mid-field, or never."""
-    spans_lines = np.searchsorted(lines, opens, "right") < np.searchsorted(lines, closes, "right")
+    spans_lines = np.searchsorted(lines, opens, "right") < np.searchsorted(lines, closes, "left")
     stray = spans_lines & ~_meets_boundary(data, closes, 1, dialect)
     if last:
         stray |= closes > len(data)

@@ -8,6 +8,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from knnscore.readers.names import check_names
+from knnscore.readers.views import plain_schema, plain_table
 from knnscore.schema import Rows
 
 _BATCH_ROWS = 1 << 15
@@ -49,13 +50,16 @@ class TableSource(Source):
     def __init__(self, name: str, table: pa.Table) -> None:
         check_names(name, table.column_names)
         self.name = name
-        self.schema = table.schema
+        self.schema = plain_schema(table.schema)
         self.estimated_rows = table.num_rows
         self.bookkeeping = pandas_index(table.schema)
         self._table = table
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
-        table = renamed(self._table, columns)
+        table = self._table.select(list(dict.fromkeys(columns.values())))
+        if not self.schema.equals(self._table.schema):
+            table = plain_table(table, self.schema)
+        table = renamed(table, columns)
         step = batch_rows(table.nbytes // max(8 * table.num_rows, 1))
         for start in range(0, table.num_rows, step):
             yield Rows.of(table.slice(start, step), None, start + 1)

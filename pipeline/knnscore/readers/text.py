@@ -12,13 +12,14 @@ import pyarrow.csv
 from knnscore import storage
 from knnscore.errors import DataError, JobError, counted
 from knnscore.limits import MAX_RECORD_BYTES
+from knnscore.readers.formats import refuse_unread_format
+from knnscore.readers.joins import header_of
 from knnscore.readers.layout import SAMPLE_ROWS, Expected, Layout, find_layout
 from knnscore.readers.names import check_names
-from knnscore.readers.records import Block, blocks, not_utf8, without_padding
+from knnscore.readers.records import Block, TextFile, blocks, without_padding
 from knnscore.readers.source import Source, Span, interned, pandas_index, renamed
 from knnscore.schema import Rows
 
-_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
 _CHUNK_BYTES = 4 << 20
 _SAMPLE_BYTES = 1 << 15
 _AMPLE_SAMPLE_BYTES = 1 << 20
@@ -31,11 +32,11 @@ class TextSource(Source):
 
     is_counted = False
 
-    def __init__(self, stamp: storage.FileStamp, expected: Expected) -> None:
+    def __init__(self, stamp: storage.FileStamp, expected: Expected, codec: str | None) -> None:
         self.name = path = stamp.path
         self._stamp = stamp
-        self._codec = _CODECS.get(path.rpartition(".")[2].lower())
-        self._encoding = codecs.lookup(expected.encoding).name.removesuffix("-sig")
+        self._codec = codec
+        self._encoding = expected.encoding
         mark, lines, whole = self._sample()
         self.layout = find_layout(path, self._decoded(lines), expected)
         names = self.layout.names if self.layout else ()
@@ -51,20 +52,21 @@ class TextSource(Source):
 
     @property
     def _seekable(self) -> bool:
-        return self._codec is None and self._encoding == "utf-8"
+        return self._codec is None and self._encoding.codec == "utf-8"
 
     def cut(self, size: int) -> list[Span | None]:
         if not self._seekable or self._stamp.size <= size:
             return [None]
         spans: list[Span | None] = []
-        start, first_row = self._start, 1
+        start, stop, first_row = self._start, self._start, 1
         for block in self._blocks(None):
             ends = block.ends + self._start
             while (last := int(np.searchsorted(ends, start + size))) < len(ends):
                 spans.append(Span(start, int(ends[last]), first_row))
                 start, first_row = int(ends[last]), block.first_row + last + 1
-        if start < self._stamp.size or not spans:
-            spans.append(Span(start, self._stamp.size, first_row))
+            stop = int(ends[-1])
+        if start < stop or not spans:
+            spans.append(Span(start, stop, first_row))
         return spans
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
@@ -81,16 +83,28 @@ class TextSource(Source):
             )
 
     def _blocks(self, span: Span | None) -> Iterator[Block]:
-        if self.layout:
+        if layout := self.layout:
+            header = header_of(layout.names, layout.dialect.delimiter)
+            file = TextFile(
+                self.name,
+                layout.dialect,
+                len(layout.names),
+                header if layout.header_stands_out else None,
+                self._encoding,
+            )
             with closing(self._chunks(span)) as chunks:
-                first_row = span.first_row if span else 1
-                yield from blocks(chunks, self.layout.dialect, self.name, first_row)
+                yield from blocks(chunks, file, span.first_row if span else 1)
 
     def _chunks(self, span: Span | None) -> Generator[bytes, None, None]:
         with self._open(span) as stream:
             if span is None:
                 stream.read(self._start)
+            in_doubt = self._encoding.may_garble
             while chunk := stream.read(_CHUNK_BYTES):
+                if in_doubt and not chunk.isascii():
+                    in_doubt = False
+                    if complaint := self._encoding.garbling(chunk):
+                        raise DataError(f"{self.name} {complaint}")
                 yield chunk
 
     def _sample(self) -> tuple[bytes, list[bytes], bool]:
@@ -99,6 +113,8 @@ class TextSource(Source):
             text = b""
             while True:
                 chunk = stream.read(max(_SAMPLE_BYTES, len(text)))
+                if not text:
+                    self._check_start(chunk)
                 text += chunk
                 mark = codecs.BOM_UTF8 if text.startswith(codecs.BOM_UTF8) else b""
                 lines = text.removeprefix(mark).splitlines(keepends=True)
@@ -116,18 +132,28 @@ class TextSource(Source):
                         "Check that it is a delimited text file or Parquet."
                     )
 
+    def _check_start(self, start: bytes) -> None:
+        if self._codec or self._encoding.codec != "utf-8":
+            refuse_unread_format(self.name, start)
+        encoding = self._encoding
+        if start and encoding.may_garble and (complaint := encoding.garbling(start)):
+            raise JobError(f"{self.name} {complaint}")
+
     def _decoded(self, lines: list[bytes]) -> list[str]:
+        is_marked = bool(lines) and lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if lines and b"\0" in lines[0] and not is_marked:
+            raise JobError(
+                f"{self.name} is neither Parquet nor {self._encoding.codec} text: it holds zero "
+                "bytes, as binary formats do.\nGive its table as CSV or Parquet. If it is text, "
+                f"name its encoding with {self._encoding.flag}, such as utf-16 or utf-16-le."
+            )
         try:
-            decoded = [line.decode() for line in lines]
+            return [line.decode() for line in lines]
         except UnicodeDecodeError as error:
             line = lines.index(error.object) + 1
-            raise JobError(f"{self.name}, line {line:,}: {not_utf8(error)}") from None
-        if decoded and "\0" in decoded[0]:
             raise JobError(
-                f"{self.name} is neither Parquet nor {self._encoding} text: it holds zero bytes.\n"
-                "If it is text, name its encoding with --encoding, such as utf-16-le."
-            )
-        return decoded
+                f"{self.name}, line {line:,}: {self._encoding.bad_byte(error)}"
+            ) from None
 
     @contextmanager
     def _open(self, span: Span | None) -> Iterator[pa.NativeFile]:
@@ -140,12 +166,13 @@ class TextSource(Source):
                 if self._codec and not self._stamp.size:
                     raise OSError("it has no bytes")
                 stream = pa.CompressedInputStream(stored, self._codec) if self._codec else stored
-                yield pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+                yield pa.transcoding_input_stream(stream, self._encoding.codec, "utf-8")
             except storage.StoreError:
                 raise
             except UnicodeError as error:
                 raise DataError(
-                    f"{self.name} is not {self._encoding} text: {error}.\nCorrect --encoding."
+                    f"{self.name} is not {self._encoding.codec} text: {error}.\n"
+                    f"Name its encoding with {self._encoding.flag}, such as utf-8."
                 ) from error
             except (OSError, pa.ArrowInvalid) as error:
                 raise DataError(

@@ -134,10 +134,10 @@ def _check_complete(receipt: Receipt, groups: int) -> None:
 def _check_inputs_unchanged(order: Order, before: Inputs) -> None:
     stamps = {*before.reference, *before.queries}
     try:
-        now = find_inputs(order.job)
+        now = find_inputs(order.job, quiet=True)
         changed = stamps ^ {*now.reference, *now.queries}
     except JobError:
-        changed = {stamp for stamp in stamps if storage.stamp(stamp.path) != stamp} or stamps
+        changed = {file for file in stamps if storage.stamp(file.path) != file.stamp} or stamps
     if changed:
         raise changed_during_run(min(changed).path)
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from google.api_core.exceptions import GoogleAPIError, NotFound, PreconditionFailed
+from google.api_core.exceptions import Forbidden, GoogleAPIError, NotFound, PreconditionFailed
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from knnscore.storage.objects import ObjectStore, StoreError, bucket_and_key
+from knnscore.storage.objects import Denied, ObjectStore, StoreError, bucket_and_key
 from knnscore.storage.store import FileStamp
 
 
@@ -95,5 +95,7 @@ def _request(path: str, tolerate: tuple[type[Exception], ...] = ()) -> Iterator[
         yield
     except tolerate:
         pass
+    except Forbidden as error:
+        raise Denied(f"{path}: {error}") from error
     except (GoogleAPIError, GoogleAuthError, DataCorruption, OSError) as error:
         raise StoreError(f"{path}: {error}") from error

@@ -6,11 +6,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from knnscore.errors import DataError
 from knnscore.storage.lease import lease
 from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, Store
 
@@ -24,6 +26,10 @@ _BLOCKS_KEPT = 64
 
 class StoreError(OSError):
     """A request failed, after the client's own retries. The data itself may be sound."""
+
+
+class Denied(StoreError, PermissionError):
+    """The store refused a request for want of rights."""
 
 
 class ObjectStore(Store):
@@ -52,16 +58,21 @@ class ObjectStore(Store):
         """Writes only over that version, or nothing. Gives the new version, or None if it lost."""
 
     def entries(self, folder: str) -> list[Entry]:
-        entries = [
-            Entry(found.removeprefix(f"{folder}/").rstrip("/"), is_folder=True)
-            if isinstance(found, str)
-            else Entry(found.path.removeprefix(f"{folder}/"), is_folder=False, stamp=found)
-            for found in self._list(folder, recursive=False)
-        ]
-        # Consoles mark a folder with an empty object whose name is the folder's and a slash.
-        return sorted((entry for entry in entries if entry.name), key=lambda entry: entry.name)
+        entries = []
+        for found in self._list(folder, recursive=False):
+            if found == f"{folder}//":
+                inside = self.entries(f"{folder}/")
+                entries += [replace(entry, name=f"/{entry.name}") for entry in inside]
+            elif isinstance(found, str):
+                entries.append(Entry(found[len(folder) + 1 : -1], is_folder=True))
+            # Consoles mark a folder with an object whose name is the folder's and a slash.
+            elif name := found.path[len(folder) + 1 :]:
+                entries.append(Entry(name, is_folder=False, stamp=found))
+        return sorted(entries, key=lambda entry: entry.name)
 
     def open(self, file: FileStamp) -> pa.NativeFile:
+        if not file.size and self.read(file.path):
+            raise _wrong_size(file)
         return pa.PythonFile(io.BufferedReader(_RangedFile(self, file)), mode="r")
 
     @contextmanager
@@ -95,15 +106,29 @@ def bucket_and_key(path: str) -> tuple[str, str]:
     return bucket, key
 
 
+def _read_block(store: ObjectStore, file: FileStamp, start: int) -> bytes:
+    """Asks for a byte past the object's end, to learn that it ends where the store says it does."""
+    stop = min(start + _BLOCK_BYTES, file.size)
+    block = store._read_range(file, start, stop + 1 if stop == file.size else stop)
+    if len(block) != stop - start:
+        raise _wrong_size(file)
+    return block
+
+
+def _wrong_size(file: FileStamp) -> DataError:
+    return DataError(
+        f"{file.path} does not have the {file.size:,} bytes that its store reports, so rows could "
+        "be lost.\nUpload it again, or check any proxy or cache in front of the store."
+    )
+
+
 class _RangedFile(io.RawIOBase):
     """One version of an object, fetched a block at a time."""
 
     def __init__(self, store: ObjectStore, file: FileStamp) -> None:
         self._size = file.size
         self._position = 0
-        self._block = lru_cache(_BLOCKS_KEPT)(
-            lambda start: store._read_range(file, start, min(start + _BLOCK_BYTES, file.size))
-        )
+        self._block = lru_cache(_BLOCKS_KEPT)(partial(_read_block, store, file))
 
     def readable(self) -> bool:
         return True

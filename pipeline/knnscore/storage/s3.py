@@ -9,11 +9,12 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from knnscore.storage.objects import ObjectStore, StoreError, bucket_and_key
+from knnscore.storage.objects import Denied, ObjectStore, StoreError, bucket_and_key
 from knnscore.storage.store import PARALLEL_REQUESTS, FileStamp
 
 _ABSENT = ("404", "NoSuchKey")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_DENIED = ("403", "AccessDenied")
 _BODY_ATTEMPTS = 3
 
 # Beam's options, by the names that the client gives them.
@@ -37,7 +38,23 @@ class S3Store(ObjectStore):
         config = Config(
             retries={"mode": "standard", "max_attempts": 6}, max_pool_connections=PARALLEL_REQUESTS
         )
-        self._client = boto3.Session().client("s3", config=config, **settings)
+        identity = {key: value for key, value in settings.items() if key.startswith("aws_")}
+        self._session = boto3.Session(**identity)
+        self._client = self._session.client("s3", config=config, **settings)
+
+    def library_options(self) -> dict[str, str]:
+        """The library is given this client's credentials, and so never looks for its own."""
+        with _request("Amazon S3"):
+            credentials = self._session.get_credentials().get_frozen_credentials()
+        options = {
+            "aws_access_key_id": credentials.access_key,
+            "aws_secret_access_key": credentials.secret_key,
+            "aws_session_token": credentials.token,
+            "aws_region": self._client.meta.region_name,
+        }
+        if not (endpoint := self._client.meta.endpoint_url).endswith(".amazonaws.com"):
+            options |= {"aws_endpoint_url": endpoint, "aws_allow_http": "true"}
+        return {key: value for key, value in options.items() if value}
 
     def stamp(self, path: str) -> FileStamp | None:
         if bucket_and_key(path)[1]:
@@ -109,5 +126,6 @@ def _request(path: str, tolerate: tuple[str, ...] = ()) -> Iterator[None]:
     try:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
-        if not isinstance(error, ClientError) or error.response["Error"]["Code"] not in tolerate:
-            raise StoreError(f"{path}: {error}") from error
+        code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
+        if code not in tolerate:
+            raise (Denied if code in _DENIED else StoreError)(f"{path}: {error}") from error

@@ -24,7 +24,10 @@ class FileStamp:
 
 @dataclass(frozen=True)
 class Entry:
-    """A name in a folder. `stamp` is None for anything but a regular file."""
+    """A name in a folder. `stamp` is None for anything but a regular file.
+
+    Where an object's key has two slashes in a row, the name starts with the second.
+    """
 
     name: str
     is_folder: bool
@@ -88,6 +91,10 @@ class Store(ABC):
         for name in methods:
             setattr(fenced, name, partial(confirmed, getattr(self, name)))
         return fenced
+
+    def library_options(self) -> dict[str, str]:
+        """What a library that is built on Rust's `object_store` needs to reach this store."""
+        return {}
 
     def for_each(self, action: Callable[[str], None], paths: Sequence[str]) -> None:
         """Applies an action to each path, several at a time where each one waits on a network."""

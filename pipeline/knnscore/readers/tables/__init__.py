@@ -1,0 +1,1 @@
+"""Delta Lake and Iceberg tables: folders of Parquet files, of which a log says which count."""
