@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,6 +14,18 @@ Array = NDArray[Any]
 
 _ALIGNMENT = 64
 _CACHED_VALUES = 1 << 16
+_PRODUCT_FOR_ONE_THREAD = 1 << 18  # Multiplications. OpenBLAS shares out any more.
+
+
+class Rows(Protocol):
+    """An [N, D] array, or something that makes its rows on demand."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, which: Integers | slice, /) -> Array: ...
 
 
 def spans(count: int, step: int) -> Iterator[slice]:
@@ -22,20 +34,34 @@ def spans(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def row_blocks(rows: Array) -> Iterator[slice]:
-    """Slices of a [N, D] array that are small enough to stay in a core's cache."""
-    return spans(len(rows), rows_a_block(rows.shape[1]))
+def row_blocks(count: int, columns: int) -> Iterator[slice]:
+    """Slices of `count` rows that are small enough to stay in a core's cache."""
+    return spans(count, _CACHED_VALUES // columns)
 
 
-def rows_a_block(columns: int) -> int:
-    return _CACHED_VALUES // columns
-
-
-def sample(rows: Array, size: int) -> Array:
+def sample(rows: Rows, size: int) -> Array:
     """At most `size` of the rows, the same ones on every run."""
     if len(rows) <= size:
-        return rows
+        return rows[:]
     return rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]
+
+
+def as_row_numbers(numbers: Integers) -> Array:
+    """The numbers as int32, if they fit."""
+    return numbers.astype(np.int32) if numbers.max() < 2**31 else numbers
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, in products too small to wake BLAS threads, which spin on our cores."""
+    inner, columns = right.shape
+    width = min(columns, 32)
+    height = min(max(_PRODUCT_FOR_ONE_THREAD // (inner * width), 1), 64)
+    stacks = padded(np.ascontiguousarray(left), round_up(len(left), height))
+    stacks = stacks.reshape(-1, height, inner)
+    result = np.empty((len(stacks), height, columns), np.result_type(left, right))
+    for span in spans(columns, width):
+        np.matmul(stacks, np.ascontiguousarray(right[:, span]), out=result[:, :, span])
+    return result.reshape(-1, columns)[: len(left)]
 
 
 def padded(array: Array, *shape: int, fill: float = 0) -> Array:
@@ -60,6 +86,10 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def as_aligned(array: Array) -> Array:
     if array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
         return array
+    return aligned_copy(array)
+
+
+def aligned_copy(array: Array) -> Array:
     copy = aligned(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, round_up, row_blocks, spans
+from knnscore_kernels.arrays import Rows, round_up, row_blocks, spans
 
 _QUERIES_WORTH_A_THREAD = 256
 _VALUES_WORTH_THREADS = 1 << 22
@@ -33,10 +33,10 @@ def in_batches(
         _searches.remove(answer)
 
 
-def in_blocks(work: Callable[[slice], None], rows: Array) -> None:
+def in_blocks(work: Callable[[slice], None], rows: Rows) -> None:
     """Calls `work` on each of the `row_blocks`, on every core if there are very many."""
-    threads = cores() if rows.size > _VALUES_WORTH_THREADS else 1
-    blocks = list(row_blocks(rows))
+    threads = cores() if len(rows) * rows.shape[1] > _VALUES_WORTH_THREADS else 1
+    blocks = list(row_blocks(len(rows), rows.shape[1]))
     runs = spans(len(blocks), -(-len(blocks) // threads))
     _for_each(lambda run: _for_each(work, blocks[run], 1), runs, threads)
 

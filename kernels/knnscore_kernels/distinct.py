@@ -1,21 +1,24 @@
-"""Collapses identical reference rows, so that each is measured once."""
+"""Finds identical reference rows, so that each is measured once."""
+
+import functools
 
 import numpy as np
 
-from knnscore_kernels.arrays import Floats, Integers, row_blocks, runs
+from knnscore_kernels.arrays import Floats, Integers, Rows, as_row_numbers, row_blocks, runs
 from knnscore_kernels.nearest import Copies
 
 
-def find_copies(reference: Floats, ranks: Integers | None = None) -> Copies | None:
+def find_copies(reference: Rows, hashes: Integers, ranks: Integers | None) -> Copies | None:
     """The rows of each point, or None if no row repeats. Rows of different `ranks` differ."""
-    hashes = _hashes(reference) + (0 if ranks is None else ranks)
+    if ranks is not None:
+        hashes = hashes + ranks
     repeats = np.flatnonzero(np.diff(np.sort(hashes)) == 0) + 1
     if len(repeats) == 0:
         return None
     rows = np.argsort(hashes, kind="stable")
     is_first = np.ones(len(reference), bool)
     # Equal hashes prove nothing. A collision only leaves some copies uncollapsed.
-    for block in row_blocks(reference[: len(repeats)]):
+    for block in row_blocks(len(repeats), reference.shape[1]):
         later, earlier = rows[repeats[block]], rows[repeats[block] - 1]
         is_first[repeats[block]] = (reference[later] != reference[earlier]).any(axis=1)
         if ranks is not None:
@@ -25,14 +28,20 @@ def find_copies(reference: Floats, ranks: Integers | None = None) -> Copies | No
     starts = np.flatnonzero(is_first)
     by_appearance = np.argsort(rows[starts])
     counts = np.diff(starts, append=len(reference))[by_appearance]
-    return Copies(rows.take(runs(starts[by_appearance], counts)), np.append(0, np.cumsum(counts)))
+    by_point = rows.take(runs(starts[by_appearance], counts))
+    return Copies(as_row_numbers(by_point), as_row_numbers(np.append(0, np.cumsum(counts))))
 
 
-def _hashes(rows: Floats) -> Integers:
-    weights = np.random.default_rng(0).integers(1 << 62, size=rows.shape[1]) * 2 + 1
-    hashes = np.empty(len(rows), np.int64)
-    for block in row_blocks(rows):
-        bits = rows[block].view(np.int64)
-        # Round numbers differ only in their high bits, which a product would shift away.
-        hashes[block] = np.einsum("ij,j->i", bits ^ (bits >> 32), weights)
+def hashes_of(rows: Floats) -> Integers:
+    """A hash of each of [N, D] rows, which it overwrites."""
+    rows += 0.0  # Gives both zeros the same bits.
+    bits = rows.view(np.int64)
+    # Round numbers differ only in their high bits, which a product would shift away.
+    bits ^= bits >> 32
+    hashes: Integers = np.einsum("ij,j->i", bits, _weights(rows.shape[1]))
     return hashes
+
+
+@functools.lru_cache(maxsize=1)
+def _weights(columns: int) -> Integers:
+    return np.random.default_rng(0).integers(1 << 62, size=columns) * 2 + 1

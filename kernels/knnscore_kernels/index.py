@@ -1,26 +1,29 @@
-"""The index: passes each query down the filters until one settles it."""
+"""The index: the kernel's public face. Only searching one loads TensorFlow."""
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-import knnscore_kernels.xla  # noqa: F401 - first, since it loads TensorFlow quietly
-from knnscore_kernels.arrays import Array, Floats, Integers, spans, spans_by_size
+from knnscore_kernels.arrays import Array, Floats, Integers
 from knnscore_kernels.batches import in_batches
+from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K, MetricName
-from knnscore_kernels.distinct import find_copies
-from knnscore_kernels.inputs import as_table, prepared, whole_numbers
+from knnscore_kernels.inputs import as_table, checked_scaling, prepared, whole_numbers
 from knnscore_kernels.metrics import METRICS
-from knnscore_kernels.nearest import Nearest, joined, taken
-from knnscore_kernels.plan import Plan
-from knnscore_kernels.ranking import Question, Ranking, first_rows
-from knnscore_kernels.restrictions import Categories, Ranks, Restrictions
+from knnscore_kernels.nearest import Copies, Nearest, joined
+from knnscore_kernels.ranking import Question, first_rows
+from knnscore_kernels.restrictions import category_caps
+from knnscore_kernels.scaling import Scaling
+
+if TYPE_CHECKING:
+    from knnscore_kernels.filters import Filters
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
-_PAIRS_AT_ONCE = 1 << 19
+_VALUES_AT_ONCE = 1 << 18
 
 
 class Index:
@@ -31,6 +34,7 @@ class Index:
     `categories` maps each column of whole codes to the gap that counts when two codes differ.
     `ranks`, [N], let each query restrict its neighbours to a range of them. `groups`, [N] and
     rising with the rank, speeds that up if no range spans two groups.
+    With `scaling`, each reference row stands for its scaled form, and queries come already scaled.
     """
 
     def __init__(
@@ -42,12 +46,12 @@ class Index:
         categories: Mapping[int, float] | None = None,
         ranks: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        scaling: Scaling | None = None,
         copy: bool = True,
     ) -> None:
         if metric not in METRICS:
             raise ValueError(f"metric is {metric!r}; choose one of {', '.join(METRICS)}")
-        if threads is not None and threads < 1:
-            raise ValueError(f"threads is {threads}; give at least 1, or None for every core")
+        self._threads = _checked_threads(threads)
         table = as_table(reference, "reference")
         if table.size == 0:
             raise ValueError(f"the reference has shape {table.shape}; it needs a row and a column")
@@ -55,28 +59,60 @@ class Index:
             raise ValueError(
                 f"the reference has {table.shape[1]} columns; the limit is {_MAX_COLUMNS}"
             )
-        self._metric = METRICS[metric]
-        self._threads = threads
-        self._shape = table.shape
-        self._categories = Categories(categories, table.shape[1]) if categories else None
-        if self._categories:
-            if metric == "cosine":
-                raise ValueError("categories have no cosine distance")
-            self._metric = replace(self._metric, caps=self._categories.caps)
-        ranked = None if ranks is None else whole_numbers(ranks, table.shape[:1], "ranks")
+        if categories and metric == "cosine":
+            raise ValueError("categories have no cosine distance")
+        rows, columns = table.shape
         with np.errstate(all="ignore"):
-            rows = prepared(table, self._metric, self._categories, "reference", copy=copy)
-        self.copies = find_copies(rows, ranked)
-        firsts = slice(None) if self.copies is None else self.copies.rows[self.copies.starts[:-1]]
-        self._values = rows[firsts]
-        self._ranking = Ranking(self._values, self.copies, self._metric)
-        self._ranks = None
-        if ranked is not None:
-            grouped = (
-                0 * ranked if groups is None else whole_numbers(groups, ranked.shape, "groups")
+            self._contents = Contents.of(
+                table,
+                metric,
+                caps=category_caps(categories, columns) if categories else None,
+                scaling=None if scaling is None else checked_scaling(scaling, columns),
+                ranks=None if ranks is None else whole_numbers(ranks, (rows,), "ranks"),
+                groups=None if groups is None else whole_numbers(groups, (rows,), "groups"),
+                copy=copy,
             )
-            self._ranks = Ranks(ranked[firsts], grouped[firsts])
-        self._make_plan()
+
+    @property
+    def copies(self) -> Copies | None:
+        """The reference rows of each point. None if no row repeats, when a point is its row."""
+        return self._contents.points.copies
+
+    def rows(self, which: ArrayLike) -> Floats:
+        """The numbered reference rows, scaled. As a query, each is at distance 0 from itself."""
+        numbers = whole_numbers(which, (np.size(which),), "row numbers")
+        count = self._contents.points.row_count
+        if (numbers >= count).any():
+            raise ValueError(f"there is no row {numbers.max()} in a reference of {count} rows")
+        with np.errstate(all="ignore"):
+            return self._contents.points.scaled(numbers)
+
+    def stored_rows(self) -> tuple[Array, Scaling | None]:
+        """A read-only view of all the rows, and the `scaling` with which to index them again."""
+        points = self._contents.points
+        rows = points.table[: points.row_count]
+        rows.flags.writeable = False
+        return rows, points.scaling
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A description for JSON, and the index's own C-contiguous arrays, by name."""
+        return self._contents.export()
+
+    @classmethod
+    def restore(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, Array], threads: int | None = None
+    ) -> Self:
+        """The index that was exported. Arrays may be read-only, and must never change.
+
+        Those that are aligned to 64 bytes are used where they lie, and are not read until a search.
+        """
+        index = cls.__new__(cls)
+        index._threads = _checked_threads(threads)
+        index._contents = Contents.restore(description, arrays)
+        return index
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self).restore, (*self.export(), self._threads)
 
     def search(
         self, queries: ArrayLike, k: int, within: ArrayLike | None = None
@@ -100,11 +136,11 @@ class Index:
     def _search(
         self, queries: ArrayLike, k: int, within: ArrayLike | None
     ) -> tuple[Floats, Integers]:
-        table = as_table(queries, "queries")
+        table = self._as_queries(queries)
         if operator.index(k) < 1:
             raise ValueError(f"k is {k}; it must be from 1 to {MAX_K}")
-        if k > self._shape[0]:
-            raise ValueError(f"k is {k}, but the reference has only {self._shape[0]} rows")
+        if k > (rows := self._contents.points.row_count):
+            raise ValueError(f"k is {k}, but the reference has only {rows} rows")
         distances = np.empty((len(table), k))
         neighbours = np.empty((len(table), k), np.int64)
 
@@ -137,9 +173,37 @@ class Index:
         def keep(batch: slice, found: Nearest) -> None:
             parts[batch.start] = found
 
-        rows = self._shape[0]
-        self._find(as_table(queries, "queries"), min(k, rows), within, min(most, rows), reach, keep)
+        rows = self._contents.points.row_count
+        self._find(self._as_queries(queries), min(k, rows), within, min(most, rows), reach, keep)
         return joined([parts[start] for start in sorted(parts)])
+
+    def least_distances(self, queries: ArrayLike) -> Floats:
+        """For each of [Q, D] queries, a distance that no row is nearer than. It may be just 0."""
+        table, metric = self._as_queries(queries), self._contents.metric
+        distances = np.empty(len(table))
+
+        def bound(batch: slice) -> None:
+            with np.errstate(all="ignore"):
+                rows = prepared(table[batch], metric, batch.start)
+                lengths = self._contents.arranged.least_lengths(rows)
+                distances[batch] = metric.finish(metric.norm.term(lengths))
+
+        in_batches(bound, len(table), _VALUES_AT_ONCE // table.shape[1] or 1, self._threads)
+        return distances
+
+    def _as_queries(self, queries: ArrayLike) -> Array:
+        table, columns = as_table(queries, "queries"), self._contents.points.shape[1]
+        if table.shape[1] != columns:
+            raise ValueError(
+                f"the queries have {table.shape[1]} columns, but the reference has {columns}"
+            )
+        return table
+
+    @cached_property
+    def _filters(self) -> "Filters":
+        from knnscore_kernels.filters import Filters
+
+        return Filters(self._contents)
 
     def _find(
         self,
@@ -151,11 +215,7 @@ class Index:
         deliver: Callable[[slice, Nearest], None],
     ) -> None:
         """Hands `deliver` each batch of the queries with its answers, from several threads."""
-        if table.shape[1] != self._shape[1]:
-            raise ValueError(
-                f"the queries have {table.shape[1]} columns, but the reference has {self._shape[1]}"
-            )
-        if (within is None) != (self._ranks is None):
+        if (within is None) != (self._contents.ranks is None):
             raise ValueError("`within` is for an index with ranks, and such an index needs it")
         ranges = None if within is None else whole_numbers(within, (len(table), 2), "within")
         if ranges is not None and (ranges[:, 1] < ranges[:, 0]).any():
@@ -164,63 +224,17 @@ class Index:
         if limits.shape != (len(table),) or not (limits >= 0).all():
             raise ValueError("`reach` must hold a distance of 0 or more for each query")
         whole = Question(table, ranges, limits, int(k), int(most))
+        filters, metric = self._filters, self._contents.metric
 
         def answer(batch: slice) -> None:
             with np.errstate(all="ignore"):
-                rows = prepared(
-                    table[batch], self._metric, self._categories, "queries", batch.start
-                )
-                deliver(batch, self._answer(whole.about(batch)._replace(queries=rows)))
+                rows = prepared(table[batch], metric, batch.start)
+                deliver(batch, filters.answer(whole.about(batch)._replace(queries=rows)))
 
-        first, places = next(self._plan.attempts(min(whole.k, MAX_K)))
-        in_batches(answer, len(table), first.queries_at_once(places), self._threads)
+        in_batches(answer, len(table), filters.queries_at_once(whole.k), self._threads)
 
-    def __getstate__(self) -> dict[str, object]:
-        """The plan suits the machine that made it, so it is made anew after unpickling."""
-        return {name: value for name, value in vars(self).items() if name != "_plan"}
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._make_plan()
-
-    def _make_plan(self) -> None:
-        with np.errstate(all="ignore"):
-            restrictions = Restrictions(self._metric.caps, self._ranks)
-            self._plan = Plan(self._values, self._metric.norm, restrictions)
-
-    def _answer(self, question: Question) -> Nearest:
-        """Passes each query down the filters. Those that none settles measure every point."""
-        count, k = len(question.queries), min(question.k, len(self._values))
-        unsettled = np.ones(count, bool)
-        if self._ranks and question.within is not None:
-            unsettled = self._ranks.sizes(question.within) >= k
-        parts: list[Nearest] = []
-        latest, answered = np.full(count, -1), 0  # Where each query's answer is among the parts.
-        for attempt, places in self._plan.attempts(k) if k <= MAX_K else ():
-            waiting = np.flatnonzero(unsettled)
-            for span in spans(len(waiting), attempt.queries_at_once(places)):
-                some = question.about(span if len(waiting) == count else waiting[span])
-                sizes, points, lost = attempt.shortlist(some.queries, k, places, some.within)
-                found, radii = self._ranking.among(some, sizes, points)
-                # A distance that overflowed ties with rows that a filter took to be farther.
-                lost |= radii == np.inf
-                unsettled[waiting[span]] = lost
-                latest[waiting[span]] = np.where(lost, -1, answered + np.arange(len(lost)))
-                parts.append(found)
-                answered += len(lost)
-            if not unsettled.any():
-                break
-        if len(left := np.flatnonzero(latest < 0)):
-            parts.append(self._answer_directly(question.about(left)))
-            latest[left] = answered + np.arange(len(left))
-        return parts[0] if len(parts) == 1 else taken(joined(parts), latest)
-
-    def _answer_directly(self, question: Question) -> Nearest:
-        """Measures every point that each query may have."""
-        if self._ranks is None or question.within is None:
-            return self._ranking.among_all(question)
-        sizes, parts = self._ranks.sizes(question.within), []
-        for span in spans_by_size(sizes, _PAIRS_AT_ONCE):
-            members = self._ranks.members(question.within[span])
-            parts.append(self._ranking.among(question.about(span), sizes[span], members)[0])
-        return joined(parts)
+def _checked_threads(threads: int | None) -> int | None:
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads is {threads}; give at least 1, or None for every core")
+    return threads

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knnscore_kernels.arrays import Array, Floats, Integers
-from knnscore_kernels.batches import in_blocks
+from knnscore_kernels.arrays import Array, Floats, Integers, row_blocks
 from knnscore_kernels.metrics import Metric, scale_to_unit_length
-from knnscore_kernels.restrictions import Categories
+from knnscore_kernels.restrictions import check_codes, set_apart
+from knnscore_kernels.scaling import Scaling
 
 
 def as_table(values: ArrayLike, name: str) -> Array:
@@ -30,39 +30,44 @@ def whole_numbers(values: ArrayLike, shape: tuple[int, ...], name: str) -> Integ
     return array.astype(np.int64)
 
 
-def prepared(
-    table: Array,
-    metric: Metric,
-    categories: Categories | None,
-    name: str,
-    first_row: int = 0,
-    *,
-    copy: bool = True,
-) -> Floats:
-    """A checked, row-major float64 copy. Without `copy`, the table itself if it needs no change."""
-    is_ready = table.dtype == np.float64 and table.flags.c_contiguous
-    copy = copy or not is_ready or metric.directions or categories is not None
-    result = np.empty(table.shape) if copy else table
+def checked_scaling(scaling: Scaling, columns: int) -> Scaling:
+    scaling = Scaling(*(np.array(part, np.float64) for part in scaling))
+    if not all(part.shape == (columns,) and np.isfinite(part).all() for part in scaling):
+        raise ValueError(f"each part of a scaling must be {columns} finite numbers")
+    if not scaling.spread.all():
+        raise ValueError("a scaling's spread must not be 0")
+    return scaling
 
-    def prepare(block: slice) -> None:
-        rows = result[block]
-        if copy:
-            rows[:] = table[block]
-        if not np.isfinite(rows).all():
-            row, column = np.argwhere(~np.isfinite(rows))[0]
-            raise ValueError(
-                f"row {first_row + block.start + row}, column {column} of the {name} is "
-                f"{rows[row, column]}; every value must be finite"
-            )
-        if categories:
-            categories.set_apart(rows)
-        if metric.directions:
-            if not (has_direction := rows.any(axis=1)).all():
-                raise ValueError(
-                    f"row {first_row + block.start + has_direction.argmin()} of the {name} "
-                    "is all zeros, so it has no direction to compare"
-                )
-            scale_to_unit_length(rows)
 
-    in_blocks(prepare, table)
+def prepared(queries: Array, metric: Metric, first_row: int) -> Floats:
+    """A checked, row-major float64 copy of some queries, as the metric measures them."""
+    result = np.empty(queries.shape)
+    for block in row_blocks(*queries.shape):
+        result[block] = queries[block]
+        prepare(result[block], metric, "queries", first_row + block.start)
     return result
+
+
+def prepare(rows: Floats, metric: Metric, name: str, first_row: int) -> Floats | None:
+    """Checks [N, D] rows, and changes them in place into what the metric measures.
+
+    For a metric of directions, it returns the [N, 2] divisors that gave them unit length.
+    """
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise ValueError(
+            f"row {first_row + row}, column {column} of the {name} is "
+            f"{rows[row, column]}; every value must be finite"
+        )
+    if metric.caps is not None:
+        check_codes(rows, metric.caps)
+        set_apart(rows, metric.caps)
+    if not metric.directions:
+        return None
+    divisors = scale_to_unit_length(rows)
+    if not divisors[:, 0].all():
+        raise ValueError(
+            f"row {first_row + divisors[:, 0].argmin()} of the {name} "
+            "is all zeros, so it has no direction to compare"
+        )
+    return divisors

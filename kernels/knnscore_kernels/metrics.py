@@ -58,6 +58,10 @@ class Metric:
         terms = (np.abs if self.norm.power == 1 else np.square)(gaps, out=gaps)
         return self.finish(_sum_left_to_right(terms))
 
+    def lengths(self, distances: Floats) -> Floats:
+        """The norms of the gaps between rows that are these distances apart."""
+        return np.sqrt(2 * distances) if self.directions else distances
+
 
 METRICS: dict[MetricName, Metric] = {
     "l1": Metric(Norm(1), np.positive),
@@ -79,8 +83,11 @@ def _sum_left_to_right(terms: Floats) -> Floats:
     return total
 
 
-def scale_to_unit_length(vectors: Floats) -> None:
-    """Scales [N, D] vectors, none of them all zeros, in place."""
+def scale_to_unit_length(vectors: Floats) -> Floats:
+    """Divides [N, D] vectors in place by two numbers each, in turn, and returns those as [N, 2]."""
     # With a largest entry of 1, the sum of squares can neither overflow nor vanish.
-    vectors /= np.abs(vectors).max(axis=1, keepdims=True)
-    vectors /= np.sqrt(_sum_left_to_right(vectors * vectors))[:, None]
+    largest = np.abs(vectors).max(axis=1)
+    vectors /= largest[:, None]
+    lengths = np.sqrt(_sum_left_to_right(vectors * vectors))
+    vectors /= lengths[:, None]
+    return np.column_stack([largest, lengths])

@@ -10,6 +10,7 @@ import numpy as np
 from knnscore_kernels.arrays import Floats, Integers, runs, spans, spans_by_size
 from knnscore_kernels.metrics import Metric
 from knnscore_kernels.nearest import Copies, Nearest, joined
+from knnscore_kernels.points import Points
 
 _VALUES_AT_ONCE = 1 << 16
 _VALUES_A_SCAN = 1 << 18
@@ -34,9 +35,9 @@ class Question(NamedTuple):
 class Ranking:
     """Picks the nearest points out of candidates."""
 
-    def __init__(self, values: Floats, copies: Copies | None, metric: Metric) -> None:
-        self._values = values
-        self._copies = copies
+    def __init__(self, points: Points, metric: Metric) -> None:
+        self._points = points
+        self._copies = points.copies
         self._metric = metric
 
     def among(
@@ -50,7 +51,7 @@ class Ranking:
         owners = np.repeat(np.arange(len(queries)), sizes)
         distances = np.empty(len(owners))
         for span in spans(len(owners), _VALUES_AT_ONCE // queries.shape[1]):
-            gaps = self._values.take(candidates[span], axis=0)
+            gaps = self._points[candidates[span]]
             gaps -= queries.take(owners[span], axis=0)
             distances[span] = self._metric.distances(gaps)
         _sort(owners, distances, candidates)
@@ -58,14 +59,14 @@ class Ranking:
 
     def among_all(self, question: Question) -> Nearest:
         """Answers queries that no filter settled, from every point."""
-        count, columns = self._values.shape
+        count, columns = self._points.shape
         kept = min(question.k, count)
         parts = []
         for span in spans(len(question.queries), _DISTANCES_AT_ONCE // count):
             queries = question.queries[span]
             distances = np.empty((len(queries), count))
             for block in spans(count, _VALUES_A_SCAN // columns):
-                by_column = np.asfortranarray(self._values[block])  # Gives NumPy long inner loops.
+                by_column = np.asfortranarray(self._points[block])  # Gives NumPy long inner loops.
                 for to_all, query in zip(distances, queries, strict=True):
                     to_all[block] = self._metric.distances(by_column - query)
             for number, to_all in enumerate(distances, span.start):

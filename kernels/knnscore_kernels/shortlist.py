@@ -14,7 +14,8 @@ import tensorflow as tf
 from knnscore_kernels.arrays import Flags, Floats, Integers, padded
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import LANES, as_tensor, read, read_lanes, repeat, write
+from knnscore_kernels.shapes import LANES
+from knnscore_kernels.xla import as_tensor, read, read_lanes, repeat, write
 
 
 class Candidates(NamedTuple):
@@ -35,7 +36,8 @@ class Packed(NamedTuple):
         """For the first `count` queries. `order` gives the point at each position."""
         given = np.asarray(self.sizes)[:count]
         sizes = np.maximum(given, 0, dtype=np.int64)
-        return Candidates(sizes, order.take(np.asarray(self.positions)[: sizes.sum()]), given < 0)
+        points = order.take(np.asarray(self.positions)[: sizes.sum()]).astype(np.int64)
+        return Candidates(sizes, points, given < 0)
 
 
 class Request(NamedTuple):
@@ -46,6 +48,7 @@ class Request(NamedTuple):
     places: tf.Tensor  # In each shortlist: a multiple of 32, and more than k.
     stretch: tf.Tensor  # A row is in reach below root(k-th score) * stretch + margin.
     margins: tf.Tensor  # [batch]
+    ceilings: tf.Tensor  # [batch]: the scores that are out of reach from the start.
     within: tuple[tf.Tensor, ...]  # Nothing, or the [batch, 2] ranges of rank.
 
 
@@ -74,18 +77,27 @@ class Layout:
         return min(self.batch, self.capacity // (places + 1))
 
     def request(
-        self, frame: Frame, errors: Floats, k: int, places: int, within: Integers | None
+        self,
+        frame: Frame,
+        errors: Floats,
+        k: int,
+        places: int,
+        within: Integers | None,
+        reach: Floats,
     ) -> Request:
         """Widens the k-th score by the error of its own row and that of a rival."""
         # A float64 score gives up its last bits to the position.
         lost = 2.0 ** (self.position_bits - 52) if self.dtype == tf.float64 else 0.0
+        stretch, margins = 1 + 3 * (frame.relative_error + lost), 3 * errors
+        ceilings = _ceilings(reach * frame.scale, stretch, margins, self.norm)
         ranges = () if within is None else (within.astype(np.int32),)
         return Request(
             size=as_tensor(np.array(len(errors), np.int32)),
             k=as_tensor(np.array(k, np.int32)),
             places=as_tensor(np.array(places, np.int32)),
-            stretch=as_tensor(np.array(1 + 3 * (frame.relative_error + lost), frame.dtype)),
-            margins=as_tensor(padded((3 * errors).astype(frame.dtype), self.batch)),
+            stretch=as_tensor(np.array(stretch, frame.dtype)),
+            margins=as_tensor(padded(margins.astype(frame.dtype), self.batch)),
+            ceilings=as_tensor(padded(ceilings.astype(frame.dtype), self.batch)),
             within=tuple(as_tensor(padded(each, self.batch)) for each in ranges),
         )
 
@@ -113,6 +125,11 @@ class Layout:
         return tf.cast(bits, self.bits_dtype)
 
 
+def _ceilings(reach: Floats, stretch: float, margins: Floats, norm: Norm) -> Floats:
+    """Scores above any that a filter can measure for a row within reach."""
+    return norm.term(reach * stretch + margins)
+
+
 Enter = Callable[[Progress, tf.Tensor, tf.Tensor], Progress]
 
 
@@ -126,6 +143,7 @@ class Shortlist:
         self._start = query * (self._places + 1)
         self._stretch = request.stretch
         self._margin = read(request.margins, query)
+        self._ceiling = layout.bits(read(request.ceilings, query))
         self._within = request.within
 
     def only_eligible(self, scores: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
@@ -181,7 +199,7 @@ class Shortlist:
         (count,) = tf.while_loop(
             lambda count: (count < self._places) & (read(keys, self._start + count + 1) < reach),
             lambda count: (count + 1,),
-            (self._k,),
+            (tf.where(read(keys, self._start + self._k) < reach, self._k, 0),),
         )
         size = tf.where(count < self._places, count, -1)
 
@@ -197,7 +215,7 @@ class Shortlist:
         layout = self._layout
         kth = tf.bitcast(layout.bits_of_key(read(keys, self._start + self._k)), layout.dtype)
         radius = layout.norm.root(kth, tf.sqrt) * self._stretch + self._margin
-        return layout.bits(layout.norm.term(radius))
+        return tf.minimum(layout.bits(layout.norm.term(radius)), self._ceiling)
 
     def _progress(self, keys: tf.Tensor) -> Progress:
         last = self._layout.bits_of_key(read(keys, self._start + self._places))

@@ -10,58 +10,62 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from knnscore_kernels.measuring import Measured
+from knnscore_kernels.shapes import LANES, TILE
 from knnscore_kernels.shortlist import Layout, Progress, Request, Shortlist
-from knnscore_kernels.xla import LANES, read, read_lane, repeat, sum_groups
-
-TILE = LANES * LANES
+from knnscore_kernels.xla import read, read_lane, repeat
 
 _BANDS = 4  # A tile's depth is taken in bands, as XLA vectorizes only short reductions well.
 
 
-class Side(NamedTuple):
-    """The float32 points of the queries or of the rows, and the terms of their sketches."""
+class Terms(NamedTuple):
+    """What turns the comparison of two sketches into a least distance."""
 
-    points: tf.Tensor  # [N, groups, size, 32]
     weights: tf.Tensor  # Queries: [batch]. Rows: [tiles, depth, lanes].
     offsets: tf.Tensor  # As the weights.
     errors: tf.Tensor  # Queries: [batch]. Rows: the largest in each of [tiles, lanes].
-    ranks: tuple[tf.Tensor, ...] = ()  # Rows: nothing, or their ranks, as the weights.
+
+
+class Operands(NamedTuple):
+    """All that a batch is sifted with, but for the comparisons."""
+
+    request: Request
+    placed: tf.Tensor  # The queries, in windows.
+    queries: Terms
+    measured: Measured
+    rows: Terms
+    ranks: tuple[tf.Tensor, ...]  # Nothing, or the rows' ranks, laid out as their weights.
 
 
 def sift(
     keys: tf.Tensor,
-    request: Request,
+    operands: Operands,
     comparisons: tf.Tensor,
     block: tf.Tensor,
-    slab: tf.Tensor,
-    queries: Side,
-    rows: Side,
+    first_tile: tf.Tensor,
     *,
     layout: Layout,
 ) -> tf.Tensor:
-    """Adds to the shortlists of a block of queries the rows of a slab that are still in reach.
+    """Adds to the shortlists of a block of queries the rows of some tiles that are still in reach.
 
-    `comparisons` is [queries in a block, rows in a slab].
+    `comparisons` is [queries in a block, rows in those tiles].
     """
+    request, placed, queries, measured, rows, row_ranks = operands
     norm = layout.norm
     block_size, tiles = comparisons.shape[0], comparisons.shape[1] // TILE
     first_query = block * block_size
     comparisons = tf.reshape(comparisons, [block_size, tiles, LANES, LANES])
 
-    def measure(shortlist: Shortlist, progress: Progress, row: tf.Tensor) -> Progress:
-        def terms(group: tf.Tensor) -> tf.Tensor:
-            point = read(queries.points, shortlist.query, group)
-            return norm.term(read(rows.points, row, group) - point)
-
-        score = tf.reduce_sum(sum_groups(rows.points.shape[1], terms, tf.float32))
-        return shortlist.add(progress, layout.bits(score), row)
+    def measure(shortlist: Shortlist, progress: Progress, position: tf.Tensor) -> Progress:
+        score = measured.score(position, placed, shortlist.query, norm)
+        return shortlist.add(progress, layout.bits(score), position)
 
     def least_scores(sketch_bits: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
         distances = norm.root(tf.bitcast(tf.maximum(sketch_bits, 0), tf.float32), tf.sqrt)
         return norm.term(tf.maximum(distances, errors) - errors)
 
     def sift_tile(shortlist: Shortlist, progress: Progress, index: tf.Tensor) -> Progress:
-        query, tile = shortlist.query, slab * tiles + index
+        query, tile = shortlist.query, first_tile + index
         errors = read(queries.errors, query) + read(rows.errors, tile)
 
         def sketch_bits(part: Callable[..., tf.Tensor]) -> tf.Tensor:
@@ -70,8 +74,8 @@ def sift(
             offsets = read(queries.offsets, query) + part(rows.offsets, tile)
             compared = tf.cast(part(comparisons, query - first_query, index), tf.float32)
             scores = offsets + weights * compared
-            if rows.ranks:
-                ranks = part(rows.ranks[0], tile)
+            if row_ranks:
+                ranks = part(row_ranks[0], tile)
                 scores = shortlist.only_eligible(scores, ranks, ranks)
             return layout.bits(scores)
 

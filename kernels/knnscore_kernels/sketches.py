@@ -4,31 +4,21 @@ By the triangle inequality, two rows are at least as far apart as their stand-in
 distance from each row to its own.
 """
 
-import functools
-import timeit
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-from tensorflow.compiler.xla import xla_data_pb2
 
-from knnscore_kernels.arrays import Array, Integers, padded, round_up, sample
+from knnscore_kernels.arrays import Array, Integers, padded, product, round_up, sample
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.xla import CPU, LANES, Compiled, as_tensor, read, repeat
+from knnscore_kernels.shapes import LANES, bucket
 
 ROUNDING = 2.0**-24
 LEAST_STEP = 2.0**-60  # The product of two steps stays a normal float32.
-FASTEST_PRODUCT = 0.0025  # Nanoseconds a column.
+FAST_PRODUCT, SLOW_PRODUCT = 0.0025, 0.015  # Nanoseconds a column, with and without VNNI.
+COLUMNS_A_PASS = 8
 _SHARE_KEPT = 0.99
-_COLUMNS_A_PASS = 8
-_AS_FAST, _WITH_INT8_INSTRUCTIONS = 0.7, 2.2  # The speed of int8 over that of float32.
-_OVER_COLUMNS = xla_data_pb2.DotDimensionNumbers(
-    lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[1]
-).SerializeToString()
-_NO_TF32 = xla_data_pb2.PrecisionConfig(
-    operand_precision=[xla_data_pb2.PrecisionConfig.HIGHEST] * 2
-).SerializeToString()
+_WIDTHS_A_DOUBLING = 8
 
 
 class Sketched(NamedTuple):
@@ -43,22 +33,15 @@ class Sketched(NamedTuple):
     offsets: Array  # [N]
     errors: Array  # [N]: at least the distance from a row to its stand-in.
 
-    def take(self, rows: Integers) -> "Sketched":
-        return Sketched(*(values.take(rows, axis=0) for values in self))
-
 
 class Sketch(Protocol):
-    gain: float
+    gain: ClassVar[float]
 
     def encode(self, points: Array) -> Sketched:
         """The stand-ins of [N, D] float32 points."""
 
     def arrange(self, codes: Array) -> Array:
-        """[parts, N, D] codes, with each part in the form that `compare` takes."""
-
-    @staticmethod
-    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        """The [Q, N] comparisons of two sets of arranged codes."""
+        """[parts, N, D] codes, with each part in the form in which it is compared."""
 
 
 def telling_columns(points: Array, norm: Norm) -> Integers:
@@ -67,113 +50,80 @@ def telling_columns(points: Array, norm: Norm) -> Integers:
     Leaving the others out of a sketch only brings rows closer, and saves comparing them.
     """
     rows = sample(points, 512).astype(np.float64)
-    apart = np.einsum("ij,ij->i", rows, rows) - 2 * rows @ rows.T
+    apart = np.einsum("ij,ij->i", rows, rows) - 2 * product(rows, rows.T)
     np.fill_diagonal(apart, np.inf)
     terms = norm.term(rows - rows[apart.argmin(axis=1)])
     # Each pair has an equal say, so that an outlier cannot make its column seem the only one.
     shares = np.nansum(terms / terms.sum(axis=1, keepdims=True), axis=0)
-    order = np.argsort(-shares)
-    needed = np.searchsorted(np.cumsum(shares[order]), _SHARE_KEPT * shares.sum()) + 1
-    return np.sort(order[: round_up(int(needed), LANES)])
+    order = np.argsort(-shares, kind="stable")
+    needed = int(np.searchsorted(np.cumsum(shares[order]), _SHARE_KEPT * shares.sum())) + 1
+    step = max(LANES, bucket(needed) // (2 * _WIDTHS_A_DOUBLING))
+    return np.sort(order[: round_up(needed, step)])
 
 
+@dataclass(frozen=True)
 class Products:
-    """For L2: each row as int8 multiples of its own step, compared by a matrix product."""
+    """For L2: some columns of each row as int8 multiples of its own step, to be multiplied."""
 
-    gain = -2.0
-
-    def __init__(self, columns: int, device: str) -> None:
-        fits_int32 = columns * 127**2 < 2**31
-        self._dtype = np.int8 if fits_int32 and _int8_speedup(device) > _AS_FAST else np.float32
+    columns: Integers
+    gain: ClassVar[float] = -2.0
 
     def encode(self, points: Array) -> Sketched:
-        largest = np.maximum(points.max(axis=1), -points.min(axis=1))
-        steps = np.maximum(largest / 127, LEAST_STEP)
-        scaled = points / steps[:, None]
-        codes = np.rint(scaled)
-        scaled -= codes
-        columns = points.shape[1]
-        # A score is a difference of large terms. Taking off their rounding keeps it a lower bound.
-        shrink = max(1 - 2 * (columns + 16) * ROUNDING, 0)
-        offsets = np.einsum("ij,ij->i", codes, codes) * steps**2 * shrink
-        errors = (Norm(2).of(scaled) + 128 * ROUNDING * columns**0.5) * steps
-        return Sketched(codes.astype(np.int8), steps, offsets, errors * _headroom(columns))
+        return in_steps(_only(points, self.columns))
 
     def arrange(self, codes: Array) -> Array:
-        return codes.astype(self._dtype, copy=False)
-
-    @staticmethod
-    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        return gen_xla_ops.xla_dot_v2(
-            queries,
-            rows,
-            dimension_numbers=_OVER_COLUMNS,
-            precision_config=_NO_TF32,
-            preferred_element_type=tf.int32 if queries.dtype == tf.int8 else tf.float32,
-        )
+        return codes
 
 
+def in_steps(points: Array) -> Sketched:
+    """Each of [N, D] points as int8 multiples of its own step."""
+    steps = np.maximum(np.abs(points).max(axis=1) / 127, LEAST_STEP)
+    scaled = points / steps[:, None]
+    codes = np.rint(scaled)
+    scaled -= codes
+    columns = points.shape[1]
+    # A score is a difference of large terms. Taking off their rounding keeps it a lower bound.
+    shrink = max(1 - 2 * (columns + 16) * ROUNDING, 0)
+    offsets = np.einsum("ij,ij->i", codes, codes) * steps**2 * shrink
+    errors = (Norm(2).of(scaled) + 128 * ROUNDING * columns**0.5) * steps
+    return Sketched(codes.astype(np.int8), steps, offsets, errors * _headroom(columns))
+
+
+@dataclass(frozen=True)
 class Gaps:
-    """For L1: rows on one int16 grid, compared by summing the gaps between their codes."""
+    """For L1: some columns of the rows on one int16 grid, whose gaps are to be summed."""
 
-    gain = 1.0
+    columns: Integers
+    weight: float  # A float32, whose square is the grid's step.
+    gain: ClassVar[float] = 1.0
 
-    def __init__(self, typical: Array) -> None:
+    @classmethod
+    def among(cls, typical: Array, columns: Integers) -> Self:
+        typical = _only(typical, columns)
         far = np.quantile(Norm(1).of(typical - np.roll(typical, 1, axis=0)), 0.95)
         # Sums wrap at 2**16. That only lowers them, but a wrapped row must be measured in full.
-        self._weight = np.sqrt(max(far / 2**15, LEAST_STEP), dtype=np.float32)
-        self._step = self._weight**2
+        return cls(columns, float(np.sqrt(max(far / 2**15, LEAST_STEP), dtype=np.float32)))
 
     def encode(self, points: Array) -> Sketched:
-        columns = points.shape[1]
+        columns, step = len(self.columns), np.float32(self.weight) ** 2
         # Clamping brings no two points farther apart, so it adds nothing to the error.
-        scaled = np.clip(points / self._step, 1 - 2**14, 2**14 - 1)
+        scaled = np.clip(_only(points, self.columns) / step, 1 - 2**14, 2**14 - 1)
         codes = np.rint(scaled)
         scaled -= codes
-        errors = (Norm(1).of(scaled) + 2**14 * ROUNDING * columns) * self._step
-        weights = np.full(len(points), self._weight)
+        errors = (Norm(1).of(scaled) + 2**14 * ROUNDING * columns) * step
+        weights = np.full(len(points), self.weight, np.float32)
         return Sketched(
             codes.astype(np.int16), weights, np.zeros_like(weights), errors * _headroom(columns)
         )
 
     def arrange(self, codes: Array) -> Array:
-        return padded(codes.mT, len(codes), round_up(codes.shape[2], _COLUMNS_A_PASS))
+        return padded(codes.mT, len(codes), round_up(codes.shape[2], COLUMNS_A_PASS))
 
-    @staticmethod
-    def compare(queries: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        """L1 distances modulo 2**16, between codes laid out as [D, Q] and [D, N]."""
 
-        def add_columns(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
-            for offset in range(_COLUMNS_A_PASS):
-                column = index * _COLUMNS_A_PASS + offset
-                totals += tf.abs(read(queries, column)[:, None] - read(rows, column))
-            return totals
-
-        zeros = tf.zeros([queries.shape[1], rows.shape[1]], tf.int16)
-        return tf.bitcast(repeat(rows.shape[0] // _COLUMNS_A_PASS, add_columns, zeros), tf.uint16)
+def _only(points: Array, columns: Integers) -> Array:
+    return points if len(columns) == points.shape[1] else points.take(columns, axis=1)
 
 
 def _headroom(columns: int) -> float:
     """Covers the rounding of an error, and of subtracting it from a distance."""
     return 1 + 2 * (columns + 16) * ROUNDING
-
-
-def product_nanoseconds(device: str) -> float:
-    """Roughly what one column adds to comparing two L2 sketches."""
-    is_fast = device != CPU or _int8_speedup(device) > _WITH_INT8_INSTRUCTIONS
-    return FASTEST_PRODUCT if is_fast else 6 * FASTEST_PRODUCT
-
-
-@functools.cache
-def _int8_speedup(device: str) -> float:
-    """Times a product both ways. int8 wins only where the device and TensorFlow both support it."""
-
-    multiply = Compiled(Products.compare)
-    tables = [as_tensor(np.ones((512, 512), dtype), device) for dtype in (np.float32, np.int8)]
-
-    def seconds(codes: tf.Tensor) -> float:
-        return timeit.timeit(lambda: multiply(codes, codes, device=device).numpy(), number=1)
-
-    # In turns, so that a busy moment cannot slow just one of them.
-    floats, integers = np.min([list(map(seconds, tables)) for _ in range(10)], axis=0)
-    return float(floats / integers)

@@ -3,12 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up, sample
-from knnscore_kernels.contract import USUAL_K
-from knnscore_kernels.frame import Frame
-from knnscore_kernels.metrics import Norm
-from knnscore_kernels.partition import kd_order
-from knnscore_kernels.restrictions import Restrictions
+from knnscore_kernels.arrays import Floats, Integers
+from knnscore_kernels.boxes import Boxes
+from knnscore_kernels.shapes import LANES
 from knnscore_kernels.shortlist import (
     Candidates,
     Layout,
@@ -18,130 +15,51 @@ from knnscore_kernels.shortlist import (
     Shortlist,
     pack,
 )
-from knnscore_kernels.xla import (
-    LANES,
-    Compiled,
-    as_tensor,
-    bucket,
-    grouping,
-    read,
-    repeat,
-    sum_groups,
-    write,
-)
+from knnscore_kernels.xla import Compiled, as_tensor, read, repeat, sum_groups, write
 
 _BATCH = 8192
 _BATCH_BY_HOME = 32_768
 _CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.
-_WIDEST_TO_TURN = 128  # Turning costs each row the square of this.
 
 
 class Tree:
-    """Shortlists rows by visiting only the leaves whose box is within a query's reach."""
+    """Shortlists points by visiting only the leaves whose box is within a query's reach."""
 
-    def __init__(
-        self, reference: Floats, norm: Norm, dtype: type[np.floating], restrictions: Restrictions
-    ) -> None:
-        turn = norm.power == 2 and dtype == np.float32 and reference.shape[1] <= _WIDEST_TO_TURN
-        self._frame = Frame(reference, norm, dtype, turn, restrictions.caps)
-        points, _ = self._frame.place(reference)
-        ranks, caps = restrictions.ranks, self._frame.caps
-        self._order = kd_order(ranks.guide(points) if ranks else points, LANES)
-        count, columns = points.shape
-        # Spare lanes stay out of reach by an infinite gap, so one column must have no cap.
-        columns += caps is not None and bool(np.isfinite(caps).all())
-        # Small references cost little to pad, and then share one compiled search.
-        self._groups = grouping(bucket(columns, 8) if count <= LANES**2 else columns)
-        self._spills_cache = points.nbytes > _CACHED_BYTES
-        points = points.take(self._order, axis=0)
-        self._levels = tuple(map(as_tensor, _levels(self._grouped(points, count))))
+    def __init__(self, boxes: Boxes) -> None:
+        self._boxes = boxes
+        self._spills_cache = boxes.levels[-1].nbytes > _CACHED_BYTES
+        self._levels = tuple(map(as_tensor, boxes.levels))
+        self._ranks = tuple(map(as_tensor, boxes.ranks))
         self._caps: tuple[tf.Tensor, ...] = ()
-        if caps is not None:
-            self._caps = (as_tensor(self._grouped(caps[None], 1, np.inf)[0, ..., None]),)
-        self._ranks = _rank_levels(ranks.of_rows[self._order]) if ranks else ()
+        if (caps := boxes.frame.caps) is not None:
+            self._caps = (as_tensor(boxes.grouped(caps[None], 1, np.inf)[0, ..., None]),)
 
     def queries_at_once(self, places: int) -> int:
         return self._layout(self._spills_cache).queries_at_once(places)
 
     def shortlist(
-        self, queries: Floats, k: int, places: int, within: Integers | None
+        self, queries: Floats, k: int, places: int, within: Integers | None, reach: Floats
     ) -> Candidates:
         few = len(queries) <= self._layout(by_home=False).queries_at_once(places) // 4
         by_home = self._spills_cache and not few
-        layout = self._layout(by_home)
-        points, errors = self._frame.place(queries)
+        layout, frame = self._layout(by_home), self._boxes.frame
+        placed, errors = frame.place(queries)
         packed: Packed = _search(
-            as_tensor(self._grouped(points, layout.batch)),
-            layout.request(self._frame, errors, k, places, within),
+            as_tensor(self._boxes.grouped(placed, layout.batch)),
+            layout.request(frame, errors, k, places, within, reach),
             self._levels,
             self._caps,
             self._ranks,
             layout=layout,
             by_home=by_home,
         )
-        return packed.unpack(len(queries), self._order)
-
-    def rows_visited(self, groups: Integers) -> float:
-        """Estimates how many rows a search measures, taking some of the rows as queries.
-
-        Each of those looks only within its own one of the rows' [N] `groups`.
-        """
-        term = self._frame.norm.term
-        boxes, leaves = np.asarray(self._levels[-2]), np.asarray(self._levels[-1])
-        groups = _in_lanes(groups[self._order], -1)
-        visited = []
-        for position in sample(np.arange(len(self._order)), 32):
-            leaf, lane = divmod(position, LANES)
-            point, eligible = leaves[leaf, :, :, lane, None], groups == groups[leaf, lane]
-            open_leaves = np.flatnonzero(eligible.any(axis=1))
-            gaps = np.clip(point, boxes[:, :, 0], boxes[:, :, 1]) - point
-            to_boxes = term(gaps).sum(axis=(1, 2)).ravel()[open_leaves]
-            nearest = open_leaves[np.argsort(to_boxes)[:LANES]]
-            to_rows = np.sort(term(leaves[nearest] - point).sum(axis=(1, 2))[eligible[nearest]])
-            visited.append(np.count_nonzero(to_boxes <= to_rows[: USUAL_K + 1][-1]))
-        return LANES * float(np.mean(visited))
+        return packed.unpack(len(queries), self._boxes.order)
 
     def _layout(self, by_home: bool) -> Layout:
         batch = _BATCH_BY_HOME if by_home else _BATCH
         position_bits = (self._levels[-1].shape[0] * LANES - 1).bit_length()
         dtype = self._levels[-1].dtype
-        return Layout(self._frame.norm, dtype, position_bits, batch, batch * (LANES + 1))
-
-    def _grouped(self, points: Array, count: int, fill: float = 0) -> Array:
-        groups, size = self._groups
-        return padded(points, count, groups * size, fill=fill).reshape(count, groups, size)
-
-
-def _levels(points: Array) -> list[Array]:
-    """Builds the tree over [N, groups, size] points in k-d order, from the root down.
-
-    Levels of boxes are [nodes, groups, 2, size, 32], low then high corners.
-    The last level is the leaves, [leaves, groups, size, 32].
-    """
-    leaves = _in_lanes(points, np.inf)
-    lows, highs = leaves.min(axis=-1), leaves.max(axis=-1)
-    highs[-1] = points[(len(leaves) - 1) * LANES :].max(axis=0)
-    count = min(bucket(len(leaves), LANES), round_up(len(leaves), LANES**2))
-    levels = [padded(leaves, count)]
-    while count > 1:
-        count = -(-count // LANES)
-        boxes = np.stack([_in_lanes(lows, np.inf), _in_lanes(highs, -np.inf)], axis=2)
-        lows, highs = boxes[:, :, 0].min(axis=-1), boxes[:, :, 1].max(axis=-1)
-        levels.insert(0, padded(boxes, count))
-    return levels
-
-
-def _rank_levels(ranks: Integers) -> tuple[tf.Tensor, ...]:
-    """The lowest and highest rank in each box, [nodes, 2, 32], then each row's, [leaves, 1, 32]."""
-    levels = _levels(ranks.astype(np.float64)[:, None, None])
-    whole = (np.clip(level, -1, 2**31 - 1).astype(np.int32) for level in levels)
-    return tuple(as_tensor(level.reshape(len(level), -1, LANES)) for level in whole)
-
-
-def _in_lanes(points: Array, fill: float) -> Array:
-    """[N, ...] points as [N / 32, ..., 32]. An infinite `fill` keeps spare lanes out of reach."""
-    points = padded(points, round_up(len(points), LANES), fill=fill)
-    return np.moveaxis(points.reshape(-1, LANES, *points.shape[1:]), 1, -1)
+        return Layout(self._boxes.frame.norm, dtype, position_bits, batch, batch * (LANES + 1))
 
 
 @Compiled

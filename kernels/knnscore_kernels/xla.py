@@ -14,18 +14,14 @@ import numpy as np
 
 from knnscore_kernels import forks
 from knnscore_kernels.arrays import Array, as_aligned
+from knnscore_kernels.shapes import LANES
 from knnscore_kernels.start import quiet_start
 
 with quiet_start():
     import tensorflow as tf
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-LANES = 32
-"""The length of the vectors that the loops work on: two AVX-512 registers of float32."""
-
 CPU = "/device:CPU:0"
-
-_LONGEST_SUM = 16
 
 _BACKEND_OPTIONS = (
     # XLA interprets a loop one operation at a time unless it touches fewer bytes than this.
@@ -111,26 +107,26 @@ def serve() -> None:
             forks.send(tf.nest.map_structure(lambda one: one.numpy(), results), sys.stdout.buffer)
 
 
-def bucket(size: int, least: int = 1) -> int:
-    """Rounds a size up to a power of two, so that few shapes are ever compiled."""
-    return 1 << (max(size, least) - 1).bit_length()
+class _Writable:
+    """Shows an array's memory as writable, as DLPack demands. No compiled function writes to it."""
+
+    def __init__(self, array: Array) -> None:
+        self._kept_alive = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
 
 
 def as_tensor(array: Array, device: str = CPU) -> tf.Tensor:
     """On the CPU, an aligned array is shared, not copied, and must not change afterwards."""
     if device == CPU:
-        return tf.experimental.dlpack.from_dlpack(as_aligned(array).__dlpack__())
+        array = as_aligned(array)
+        if not array.flags.writeable:
+            array = np.asarray(_Writable(array))
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     if forks.lost_threads():
         raise forks.fork_error()
     with tf.device(device):
         return tf.constant(array)
-
-
-def matmul(left: Any, right: Any, *, transpose_b: bool = False) -> Array:
-    """A product of any shape, without compiling. Use it for `tf.matmul`, which hangs in a fork."""
-    if forks.lost_threads():
-        return np.asarray(np.matmul(left, np.asarray(right).T if transpose_b else right))
-    return np.asarray(tf.matmul(left, right, transpose_b=transpose_b))
 
 
 def read(tensor: tf.Tensor, *index: tf.Tensor) -> tf.Tensor:
@@ -150,6 +146,11 @@ def read_lane(matrix: tf.Tensor, lane: tf.Tensor) -> tf.Tensor:
     return gen_xla_ops.xla_dynamic_slice(matrix, [0, lane], [matrix.shape[0], 1])[:, 0]
 
 
+def read_part(matrix: tf.Tensor, row: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:
+    """`matrix[row, start : start + size]`, with `start` moved back if that would overrun."""
+    return gen_xla_ops.xla_dynamic_slice(matrix, [row, start], [1, size])[0]
+
+
 def write(vector: tf.Tensor, start: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """`vector` with one or more values put at `start`. Inside a loop, XLA works in place."""
     return gen_xla_ops.xla_dynamic_update_slice(vector, tf.reshape(values, [-1]), [start])
@@ -166,16 +167,12 @@ def repeat(count: tf.Tensor | int, step: Callable[[tf.Tensor, Any], Any], state:
     )[1]
 
 
-def grouping(count: int) -> tuple[int, int]:
-    """Splits `count` terms evenly into (groups, size): XLA vectorizes only short sums well."""
-    groups = -(-count // _LONGEST_SUM)
-    return groups, -(-count // groups)
-
-
-def sum_groups(groups: int, terms: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> tf.Tensor:
-    """The [32] sums over every group's [size, 32] terms."""
+def sum_groups(
+    groups: int, terms: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType, lanes: int = LANES
+) -> tf.Tensor:
+    """The [lanes] sums over every group's [size, lanes] terms."""
     return repeat(
         groups,
         lambda group, total: total + tf.reduce_sum(terms(group), axis=0),
-        tf.zeros([LANES], dtype),
+        tf.zeros([lanes], dtype),
     )

@@ -1,20 +1,19 @@
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, plan, projection, sketches
-from knnscore_kernels.sweep import Sweep
-from knnscore_kernels.tree import Tree
+from knnscore_kernels import Index, comparisons, filters, plan, projection, sweep
+from knnscore_kernels.boxes import Boxes
+from knnscore_kernels.tiles import Tiles
 from knnscore_kernels.xla import CPU
 from oracle import nearest
 
 FILTERS = {
-    "tree": lambda rows, norm, limits: Tree(rows, norm, np.float32, limits),
-    "float64 tree": lambda rows, norm, limits: Tree(rows, norm, np.float64, limits),
-    "sweep": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
-    "sweep without int8": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
-    "projected sweep": lambda rows, norm, limits: Sweep(rows, norm, ranks=limits.ranks),
-    # The CPU stands in for the accelerator: the same calls, on one device.
-    "sweep across devices": lambda rows, norm, limits: Sweep(rows, norm, CPU, limits.ranks),
+    "tree": lambda points, norm, ranks: Boxes.over(points, norm, "float32", ranks),
+    "float64 tree": lambda points, norm, ranks: Boxes.over(points, norm, "float64", ranks),
+    "sweep": Tiles.over,
+    "sweep without int8": Tiles.over,
+    "projected sweep": Tiles.over,
+    "sweep across devices": Tiles.over,
 }
 
 
@@ -23,14 +22,20 @@ def use_filter(monkeypatch):
     """Makes every index start with the named filter."""
 
     def use(name):
-        monkeypatch.setattr(plan, "choose_filter", FILTERS[name])
-        monkeypatch.setattr(sketches, "_int8_speedup", lambda _: 4 * (name != "sweep without int8"))
+        monkeypatch.setattr(plan, "arrange", FILTERS[name])
+        speedup = 4 * (name != "sweep without int8")
+        monkeypatch.setattr(comparisons, "_int8_speedup", lambda _: speedup)
+        if name == "sweep across devices":
+            # The CPU stands in for the accelerator: the same calls, on one device.
+            monkeypatch.setattr(filters, "find_accelerator", lambda: CPU)
         if name == "projected sweep":
             # Half of the tests' usual six columns, whatever that costs.
             monkeypatch.setattr(projection, "_WIDTHS", (3,))
             monkeypatch.setattr(projection, "_FEWEST_ROWS", 300)
             monkeypatch.setattr(projection, "_WORTHWHILE", 1e9)
-            monkeypatch.setattr(projection.Forecast, "pays", lambda *_: True)
+            monkeypatch.setattr(
+                sweep, "best_sketches", lambda tiles, *_: tiles.projected or tiles.full
+            )
 
     return use
 
@@ -38,6 +43,14 @@ def use_filter(monkeypatch):
 @pytest.fixture(params=FILTERS)
 def every_filter(request, use_filter):
     use_filter(request.param)
+
+
+@pytest.fixture
+def filters_alone(monkeypatch):
+    """Fails a search that falls back on measuring every row, which would hide a broken filter."""
+    monkeypatch.setattr(
+        filters.Filters, "_answer_directly", lambda *_: pytest.fail("no filter settled a query")
+    )
 
 
 @pytest.fixture

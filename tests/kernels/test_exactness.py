@@ -9,7 +9,6 @@ import pytest
 
 from knnscore_kernels import Index
 from knnscore_kernels.contract import MAX_K
-from knnscore_kernels.ranking import Ranking
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -72,12 +71,6 @@ def test_hard_inputs_are_exact(every_filter, assert_exact, metric):
                 pytest.fail(f"{name}, {rows} rows, k={k}: {error}")
 
 
-@pytest.fixture
-def filters_alone(monkeypatch):
-    """Fails a search that falls back on measuring every row, which would hide a broken filter."""
-    monkeypatch.setattr(Ranking, "among_all", lambda *_: pytest.fail("no filter settled a query"))
-
-
 @pytest.mark.parametrize(
     ("name", "rows", "columns", "metric", "queries", "k"),
     [
@@ -87,7 +80,7 @@ def filters_alone(monkeypatch):
         ("sweep", 2_100, 530, "l2", 40, 5),
         ("sweep", 2_100, 11, "l1", 2_600, 25),  # Several blocks and batches.
         ("sweep", 2_100, 11, "l1", 300, MAX_K),
-        ("sweep across devices", 8_200, 11, "cosine", 40, 5),  # Several slabs.
+        ("sweep across devices", 8_200, 11, "cosine", 40, 5),  # Several transfers.
     ],
 )
 def test_filters_settle_ordinary_data_at_every_size(
@@ -118,7 +111,7 @@ def test_many_copies_of_many_tied_rows_come_in_row_order(assert_exact):
 
 
 def test_rows_with_equal_hashes_stay_distinct(monkeypatch, assert_exact):
-    monkeypatch.setattr("knnscore_kernels.distinct._hashes", lambda rows: np.zeros(len(rows), int))
+    monkeypatch.setattr("knnscore_kernels.points.hashes_of", lambda rows: np.zeros(len(rows), int))
     table = np.random.default_rng(0).integers(3, size=(500, 2)).astype(float)
     assert_exact(table[50:], table[:50], 70, "l2")
 

@@ -1,0 +1,126 @@
+"""What the sweep filter searches: the sketches of the points, in tiles of 32 by 32."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from knnscore_kernels.arrays import (
+    Array,
+    Floats,
+    Integers,
+    aligned,
+    as_aligned,
+    as_row_numbers,
+    padded,
+    sample,
+    spans,
+)
+from knnscore_kernels.batches import in_blocks
+from knnscore_kernels.frame import TYPICAL_ROWS, Frame
+from knnscore_kernels.gauge import Gauge, gauge_for
+from knnscore_kernels.metrics import Norm
+from knnscore_kernels.points import Points
+from knnscore_kernels.projection import project
+from knnscore_kernels.restrictions import Ranks
+from knnscore_kernels.shapes import LANES, TILE, shared_size
+from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, telling_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Sketches:
+    """Every point's stand-in under one sketch. A tile's adjacent points share a lane."""
+
+    sketch: Sketch
+    codes: Array  # [tiles, ...], as the sketch arranges them.
+    weights: Array  # [tiles, depth, lanes]
+    offsets: Array  # As the weights, and infinite in spare places.
+    errors: Array  # [tiles, lanes]: the largest in each lane.
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The full sketches, and shorter ones if a projection pays on some processor."""
+
+    frame: Frame
+    gauge: Gauge
+    full: Sketches
+    projected: Sketches | None
+    sampled: Integers | None  # The places, among all tiles, of the points that judge a projection.
+    ranks: Array | None  # As the weights.
+    order: Integers  # The point at each position.
+    rows: Array  # [tiles * TILE]: the row that the gauge measures for each position.
+
+    @classmethod
+    def over(cls, points: Points, norm: Norm, ranks: Ranks | None) -> Self:
+        gauge, frame = gauge_for(points, Frame.around(points, norm, "float32", turn=False))
+        typical = frame.coordinates(sample(points, TYPICAL_ROWS))
+        telling = telling_columns(typical, norm)
+        full = Products(telling) if norm.power == 2 else Gaps.among(typical, telling)
+        projection = project(points, frame, len(telling)) if norm.power == 2 else None
+        sketches: list[Sketch] = [full, projection.sketch] if projection else [full]
+        encoded = _encoded(points, frame, sketches)
+        # A lane shares its worst error, so points with large errors are best kept together.
+        order = np.argsort(encoded[-1].errors, kind="stable")
+        tiles = -(-shared_size(points.row_count, points.shape[1]) // TILE)
+        laid_out = [_lay_out(*each, order, tiles) for each in zip(sketches, encoded, strict=True)]
+        sampled = None
+        if projection:
+            is_judge = _tiled(np.isin(order, projection.judges), tiles)
+            sampled = as_row_numbers(np.flatnonzero(is_judge))
+        rows = order if gauge.copy is not None else points.first_rows(order)
+        return cls(
+            frame,
+            gauge,
+            full=laid_out[0],
+            projected=laid_out[1] if projection else None,
+            sampled=sampled,
+            ranks=_tiled(ranks.of_points.take(order), tiles) if ranks else None,
+            order=as_row_numbers(order),
+            rows=as_aligned(padded(rows.astype(np.int32), tiles * TILE)),
+        )
+
+    def least_lengths(self, queries: Floats) -> Floats:
+        """Tiles are in no spatial order, so they rule nothing out."""
+        return np.zeros(len(queries))
+
+
+def _encoded(points: Points, frame: Frame, sketches: list[Sketch]) -> list[Sketched]:
+    """Every point under each sketch, with no more than a block of coordinates at a time."""
+    first = frame.coordinates(points[:1])
+    wholes = [
+        Sketched(*(np.empty((len(points), *part.shape[1:]), part.dtype) for part in one))
+        for one in (sketch.encode(first) for sketch in sketches)
+    ]
+
+    def encode(block: slice) -> None:
+        placed = frame.coordinates(points[block])
+        for sketch, whole in zip(sketches, wholes, strict=True):
+            for into, part in zip(whole, sketch.encode(placed), strict=True):
+                into[block] = part
+
+    in_blocks(encode, points)
+    return wholes
+
+
+def _lay_out(sketch: Sketch, points: Sketched, order: Integers, tiles: int) -> Sketches:
+    def arranged(tile: slice) -> Array:
+        codes = _tiled(points.codes.take(order[tile], axis=0), 1)
+        return sketch.arrange(codes.reshape(1, TILE, -1))
+
+    empty = arranged(slice(0))
+    codes = aligned((tiles, *empty.shape[1:]), empty.dtype)
+    for number, tile in enumerate(spans(tiles * TILE, TILE)):
+        codes[number] = arranged(tile)
+    return Sketches(
+        sketch,
+        codes,
+        weights=_tiled(points.weights.take(order), tiles),
+        offsets=_tiled(points.offsets.take(order), tiles, np.inf),
+        errors=as_aligned(_tiled(points.errors.take(order), tiles).max(axis=1)),
+    )
+
+
+def _tiled(values: Array, tiles: int, fill: float = 0) -> Array:
+    values = padded(values, tiles * TILE, fill=fill)
+    return as_aligned(values.reshape(tiles, LANES, LANES, *values.shape[1:]).swapaxes(1, 2))
