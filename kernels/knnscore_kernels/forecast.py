@@ -15,7 +15,13 @@ _TOLERATED = 1.1  # So few probes are noisy, and a second sketch has to be compi
 
 
 def best_sketches(
-    tiles: Tiles, points: Points, queries: Array, k: int, within: Integers | None, ceilings: Array, device: str
+    tiles: Tiles,
+    points: Points,
+    queries: Array,
+    k: int,
+    within: Integers | None,
+    ceilings: Array,
+    device: str,
 ) -> Sketches:
     """The projected sketches, unless a large k or strange [Q, D] queries leave too much in reach.
 
@@ -33,9 +39,7 @@ def best_sketches(
         scores[barred] = bounds[barred] = np.inf
     share = share_measured(bounds, np.sort(scores), k, len(tiles.order), ceilings[probes, None])
     width, full_width = tiles.projected.codes.shape[-1], tiles.full.codes.shape[-1]
-    pays = (
-        cost(points, width, share, product_nanoseconds(device)) < _TOLERATED * full_width
-    )
+    pays = cost(points, width, share, product_nanoseconds(device)) < _TOLERATED * full_width
     return tiles.projected if pays else tiles.full
 
 

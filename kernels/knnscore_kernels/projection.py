@@ -87,9 +87,7 @@ def project(points: Points, frame: Frame, full_width: int) -> Projection | None:
     for width in widths:
         bounds = _scores(probes[:, :width], judges[:, :width])
         share = share_measured(bounds, ordered, USUAL_K, len(points))
-        costs[width] = [
-            cost(points, width, share, speed) for speed in (FAST_PRODUCT, SLOW_PRODUCT)
-        ]
+        costs[width] = [cost(points, width, share, speed) for speed in (FAST_PRODUCT, SLOW_PRODUCT)]
     # A processor that a projection does not suit takes the full sketch.
     width = min(widths, key=lambda width: math.prod(min(one, full_width) for one in costs[width]))
     if min(costs[width]) >= _WORTHWHILE * full_width:
@@ -153,6 +151,8 @@ def _eigenvectors(matrix: Floats) -> Floats:
 
 def _scores(queries: Array, points: Array) -> Array:
     """Rough [Q, N] squared distances."""
-    scores: Array = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * product(queries, points.T)
+    scores: Array = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * product(
+        queries, points.T
+    )
     scores += np.einsum("ij,ij->i", points, points)
     return scores

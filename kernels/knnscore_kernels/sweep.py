@@ -40,7 +40,10 @@ class Sweep:
         self._measured = Measured.by(tiles.gauge, points.table, tiles.rows)
         self._ranks = () if tiles.ranks is None else (as_tensor(tiles.ranks),)
         self._tensors = {
-            rows: (as_tensor(rows.codes), Terms(*map(as_tensor, (rows.weights, rows.offsets, rows.errors))))
+            rows: (
+                as_tensor(rows.codes),
+                Terms(*map(as_tensor, (rows.weights, rows.offsets, rows.errors))),
+            )
             for rows in (tiles.full, tiles.projected)
             if rows
         }
@@ -82,7 +85,9 @@ class Sweep:
             packed = _sweep_across(operands, codes, rows.codes[:used], layout, compare, device)
         else:
             count = as_tensor(np.array(used, np.int32))
-            packed = _sweep(operands, as_tensor(codes), row_codes, count, layout=layout, compare=compare)
+            packed = _sweep(
+                operands, as_tensor(codes), row_codes, count, layout=layout, compare=compare
+            )
         return packed.unpack(len(queries), tiles.order)
 
     def _layout(self, batch: int) -> Layout:

@@ -115,7 +115,6 @@ class _Writable:
         self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
 
 
-
 def as_tensor(array: Array, device: str = CPU) -> tf.Tensor:
     """On the CPU, an aligned array is shared, not copied, and must not change afterwards."""
     if device == CPU:

@@ -136,7 +136,7 @@ assert "tensorflow" not in sys.modules
 def test_shards_of_about_one_size_share_a_compilation(use_filter, name, search):
     use_filter(name)
     before = len(search.variants)
-    for seed, (rows, copies) in enumerate([(40_000, 0), (39_700, 100), (40_100, 9000)]):
+    for seed, (rows, copies) in enumerate([(40_500, 0), (40_200, 100), (41_000, 9000)]):
         table = np.random.default_rng(seed).normal(size=(rows, 12))
         table[:copies] = table[-1]
         found = Index(table).search(table[-9:], 2)
