@@ -39,6 +39,7 @@ class Header:
         self._delimiter = delimiter
         self._folded = _without_trailing_blanks([fold(name) for name in names])
         self._names = frozenset(self._folded) - {""}
+        self._initials = {name[0] for name in self._names}
         self._starts = _pair_table(
             (before + name + after).encode()[:2]
             for name in {name[:2] for name in names}
@@ -51,22 +52,15 @@ class Header:
             for before in (delimiter * 2, " ", "\t", "\n", "\r", '""', *_MARKS)
             for after in ("", '"', " ", "  ", delimiter, delimiter * 2)
         )
-        longest = sorted(filter(None, names), key=len)[-3:]
-        self._long_name = "|".join(
-            rf"(^|\W)\Q{name}\E(\W|$)" for name in longest if "\\" not in name
-        )
+        self._spellings = pc.ascii_lower(pa.array([*names, ""], pa.large_string()))
 
     def repeats(self, text: bytes, offsets: NDArray[np.int64], records: pa.Array) -> list[int]:
         """Which records repeat the header. Raises OtherHeader for one that differs from it."""
-        suspects = self._suspects(text, offsets)
-        if len(suspects) > _FEW_RECORDS:
-            named = pc.match_substring_regex(
-                records.take(suspects), self._long_name, ignore_case=True
-            )
-            suspects = suspects[named.to_numpy(zero_copy_only=False)]
         found = []
-        for index in suspects.tolist():
+        for index in self._suspects(text, offsets, records).tolist():
             record = text[offsets[index] : offsets[index + 1]].decode(errors="replace")
+            if self._is_plain_row(record):
+                continue
             cells = self._cells(record)
             if cells == self._folded:
                 found.append(index)
@@ -83,6 +77,11 @@ class Header:
         words = sum(len(name) > 1 and not name[0].isdigit() for name in shared)
         return shared == self._names or (words > 1 and 2 * words > len(self._names))
 
+    def _is_plain_row(self, record: str) -> bool:
+        """A quick way out for most suspects: they start with a number, and are not too long."""
+        is_number = record[0].isdigit() and record[0] not in self._initials
+        return is_number and record.count(self._delimiter) < len(self._folded)
+
     def _ends_with_header(self, cells: Sequence[str]) -> bool:
         """Whether the header runs on from a last row that had no line ending."""
         width = len(self._folded)
@@ -91,8 +90,10 @@ class Header:
         rest = self._names.difference(cells[width:])
         return len(rest) <= 1 and all(cells[width - 1].rstrip('"').endswith(one) for one in rest)
 
-    def _suspects(self, text: bytes, offsets: NDArray[np.int64]) -> NDArray[np.intp]:
-        """The records whose first two or last two bytes could be those of a name."""
+    def _suspects(
+        self, text: bytes, offsets: NDArray[np.int64], records: pa.Array
+    ) -> NDArray[np.intp]:
+        """The records that may be headers, going first by their first two and last two bytes."""
         if len(text) < 2 or len(offsets) < 2:
             return np.arange(len(offsets) - 1)
         pairs = np.ndarray(len(text) - 1, "<u2", text, strides=1)
@@ -101,13 +102,30 @@ class Header:
             stops -= pairs[stops + 1] == _CRLF
         starting = self._starts.take(pairs[np.minimum(offsets[:-1], len(pairs) - 1)])
         ending = self._ends.take(pairs[np.maximum(stops, 0)])
-        ending[-1] = True
+        ending[-1] |= not text.endswith((b"\n", b"\r"))
         suspects = starting & ending
+        for is_last in (False, True):
+            if np.count_nonzero(suspects) > _FEW_RECORDS:
+                suspects[suspects] = self._has_name_at_end(records.filter(suspects), is_last)
         # A header with a new first or last column matches at one end, as many values also may.
         for one_end in (starting, ending):
             if np.count_nonzero(one_end) <= _FEW_RECORDS:
                 suspects |= one_end
         return np.flatnonzero(suspects)
+
+    def _has_name_at_end(self, records: pa.Array, is_last: bool) -> NDArray[np.bool_]:
+        """Whether the first or last field of each record is a name."""
+        around = f'{self._delimiter}{_MARKS} \t\r\n"#'
+        lines = pc.ascii_trim(records.view(pa.large_string()), around)
+        if self._delimiter == " ":
+            split = pc.ascii_split_whitespace(lines, max_splits=1, reverse=is_last)
+        else:
+            split = pc.split_pattern(lines, self._delimiter, max_splits=1, reverse=is_last)
+        bounds = split.offsets.to_numpy()
+        fields = split.values.take(bounds[1:] - 1 if is_last else bounds[:-1])
+        names = pc.ascii_trim(self._spellings, around)
+        is_name = pc.is_in(pc.ascii_lower(pc.ascii_trim(fields, around)), names)
+        return np.asarray(is_name)
 
     def _cells(self, record: str) -> list[str]:
         line = " ".join(record.lstrip(_MARKS).splitlines())

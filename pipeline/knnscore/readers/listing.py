@@ -70,7 +70,7 @@ class _Search:
             self._start = self.pattern
             return self._outright(stamp)
         folder, parts = self._start, self._parts
-        if not parts and not storage.is_url(folder) and not storage.at(folder).entries(folder):
+        if not parts and not storage.is_url(folder) and not posixpath.isdir(folder):
             # Looked up in its folder, so that a pipe or a broken link is told from an absent file.
             folder, name = posixpath.split(folder)
             parts = [name]

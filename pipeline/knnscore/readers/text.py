@@ -21,6 +21,8 @@ from knnscore.readers.source import Source, Span, interned, pandas_index, rename
 from knnscore.schema import Rows
 
 _CHUNK_BYTES = 4 << 20
+# Each chunk costs some time for every column, so a wider file is read in larger chunks.
+_COLUMNS_A_CHUNK = 8192
 _SAMPLE_BYTES = 1 << 15
 _AMPLE_SAMPLE_BYTES = 1 << 20
 # Compressors read ahead, so a compressed file's row count can only be guessed.
@@ -100,7 +102,8 @@ class TextSource(Source):
             if span is None:
                 stream.read(self._start)
             in_doubt = self._encoding.may_garble
-            while chunk := stream.read(_CHUNK_BYTES):
+            size = _CHUNK_BYTES * (1 + len(self.schema) // _COLUMNS_A_CHUNK)
+            while chunk := stream.read(size):
                 if in_doubt and not chunk.isascii():
                     in_doubt = False
                     if complaint := self._encoding.garbling(chunk):
