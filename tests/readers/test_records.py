@@ -137,6 +137,12 @@ def test_ordinary_line_breaks_in_quotes_are_read(work, value, key):
     assert read_all(file, 1) == [(1, [key, value])]
 
 
+def test_long_text_with_a_comma_in_each_line_is_one_value(work):
+    poem = "Ode" + "\nroses, violets" * 20
+    file = open_file(work.write("t.csv", f'a,b\nh1,"{poem}"\n'), required=("a", "b"))
+    assert read_all(file, 1) == [(1, ["h1", poem])]
+
+
 @pytest.mark.parametrize(
     "again", ["town,y\n", "\ufefftown,y\r\n", '\ufeff"town","y"\n', "Town,Y\n", "\x1atown,y\n"]
 )

@@ -64,6 +64,21 @@ def test_data_with_an_odd_name_is_read(work, caplog, name):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("pattern", ["q", "q/day=1", "q/*/*.csv"])
+def test_spark_stream_gives_only_its_committed_files(work, pattern):
+    for batch, name in (("9.compact", "a"), ("10", "b")):
+        work.write(f"q/_spark_metadata/{batch}", f'v1\n{{"path":"file:///q/day=1/{name}.csv"}}')
+    for name in "abc":
+        work.write(f"q/day=1/{name}.csv", DATA)
+    assert found(work.folder / pattern) == ["a.csv", "b.csv"]
+
+
+def test_folder_is_a_backup_only_by_a_backups_name(work):
+    for name in ("day=1/a", "day=1.bak/b", "host=x.old/c", "notes/d"):
+        work.write(f"q/{name}.csv", DATA)
+    assert found(work.folder / "q") == ["a.csv", "c.csv", "d.csv"]
+
+
 def test_second_download_or_compressed_copy_counts_once(work):
     for name in ("a.csv", "a (1).csv", "a.csv.1"):
         work.write(f"q/{name}", DATA)

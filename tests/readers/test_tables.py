@@ -112,8 +112,10 @@ def test_missing_library_names_its_extra(either, monkeypatch):
         listing("lake")
 
 
-def test_text_file_beside_a_table_needs_no_table(work, delta):
+def test_other_files_in_a_tables_folder_are_read_only_when_asked_for(work, delta):
     work.write("lake/t/export.csv", "x,y\n1,a\n")
+    work.write("lake/t/exports/0.parquet", {"y": ["c"]})
+    assert rows_of("lake/t/exports") == [{"y": "c"}]
     assert rows_of("lake/**/*.csv") == [{"x": "1", "y": "a"}]
     assert rows_of("lake/t") == NEW.to_pylist()
 

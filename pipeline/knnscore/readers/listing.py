@@ -10,14 +10,16 @@ from fnmatch import fnmatchcase
 from knnscore import storage
 from knnscore.errors import JobError, listed, printable, quoted
 from knnscore.readers.listed import ListedFile, with_content_marks
-from knnscore.readers.strays import is_copy, is_routine, is_stray
+from knnscore.readers.strays import is_copy, is_routine, is_stray, is_stray_folder
 from knnscore.readers.tables.finding import Tables
 from knnscore.readers.tables.snapshot import Snapshot
+from knnscore.readers.tables.spark_stream import STREAM_LOG, committed_names
 from knnscore.storage import Entry, FileStamp
 
 _log = logging.getLogger(__name__)
 
 _WILDCARD = re.compile(r"[*?\[]")
+_PARTITION_FOLDERS = re.compile(r"(/[^/=]+=[^/]*)+$")
 _NAMES_TEXT = re.compile(r"\.(csv|tsv|txt)(\.\w+|\*)?$", re.IGNORECASE)
 
 # Says, of a folder and its entries, whether a run has written there.
@@ -60,6 +62,8 @@ class _Search:
         self.passed_over: set[str] = set()
         self._is_output = is_output
         self._tables = tables
+        # The files that Spark has committed, under each folder that it streams to.
+        self._streams: dict[str, set[str]] = {}
         self._may_reach_tables = not _NAMES_TEXT.search(pattern)
         parts = pattern.split("/")
         fixed = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
@@ -108,6 +112,10 @@ class _Search:
         if self._may_reach_tables and (around := self._tables.around(folder)):
             snapshot, leading = around
             return self._in_table(snapshot, [*leading, *parts])
+        root = _PARTITION_FOLDERS.sub("", folder)
+        if root != folder:
+            with suppress(PermissionError):
+                self._note_stream(root)
         return self._walk(folder, parts, swept=swept)
 
     def _walk(self, folder: str, parts: Sequence[str], *, swept: bool) -> Iterator[ListedFile]:
@@ -116,6 +124,8 @@ class _Search:
         if self._may_reach_tables and (snapshot := self._tables.at(folder, entries)):
             yield from self._in_table(snapshot, parts)
             return
+        if any(entry.name == STREAM_LOG for entry in entries):
+            self._note_stream(folder)
         part, rest = (parts[0], parts[1:]) if parts else ("*", parts)
         if part == "**":
             yield from self._walk(folder, rest, swept=swept)
@@ -144,13 +154,27 @@ class _Search:
             if (files_too or entry.is_folder) and fnmatchcase(name := entry.name.lstrip("/"), part)
         }
         files = {name: entry.stamp for entry, name in matches.items() if entry.stamp}
-        is_unwanted = is_routine if is_stray(part) else is_stray
+        names, wants_strays = set(matches.values()), is_stray(part)
         for entry, name in matches.items():
-            is_partition = entry.is_folder and "=" in name[1:] and name[0] != "."
-            if is_partition or not (is_unwanted(name) or (entry.stamp and is_copy(name, files))):
+            if wants_strays:
+                is_unwanted = is_routine(name)
+            elif entry.is_folder:
+                is_unwanted = is_stray_folder(name, names)
+            else:
+                is_unwanted = is_stray(name) or (name in files and is_copy(name, files))
+                is_unwanted = is_unwanted or self._is_uncommitted(folder, name)
+            if not is_unwanted:
                 yield entry
             elif not is_routine(name):
                 self.passed_over.add(f"{folder}/{entry.name}")
+
+    def _is_uncommitted(self, folder: str, name: str) -> bool:
+        streams = (names for root, names in self._streams.items() if f"{folder}/".startswith(root))
+        return any(name not in committed for committed in streams)
+
+    def _note_stream(self, folder: str) -> None:
+        if names := committed_names(folder):
+            self._streams[f"{folder}/"] = names
 
     def _in_table(self, snapshot: Snapshot, parts: Sequence[str]) -> Iterator[ListedFile]:
         for stamp, digest in snapshot.stamps(parts):

@@ -1,7 +1,7 @@
 """Tells data files from what tools and people leave beside them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ _COMPARED_BYTES = 1 << 20
 
 _ROUTINE = re.compile(
     r"""
-    _SUCCESS | _(common_)?metadata | _(started|committed)_.* | .*\.crc | .*_\$folder\$
+    _SUCCESS | _(common_|spark_)?metadata | _(started|committed)_.* | .*\.crc | .*_\$folder\$
     | \._.* | \.DS_Store | __MACOSX | thumbs\.db | desktop\.ini | lost\+found
     | \.git.* | \.keep
     """,
@@ -29,8 +29,13 @@ _STRAY = re.compile(
     # Unfinished copies and downloads. Dask names finished parts 0.part, 1.part and so on.
     | (?!\d+\.part$).*\.(te?mp|part|partial|filepart|(cr|op)?download|incomplete|in-?progress)
     | .*\.(aria2|!qb|_copying_|gstmp) | .*\.(csv|parquet)\.te?mp.+
-    # Notes, checksums, scripts and pictures.
-    | (read_?me|licen[cs]e|copying|notice|changelog|notes?|citation)(\.(txt|html?))?
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+# Notes, checksums, scripts and pictures.
+_COMPANION = re.compile(
+    r"""
+    (read_?me|licen[cs]e|copying|notice|changelog|notes?|citation)(\.(txt|html?))?
     | .*\.(md|rst|pdf|docx?|names|png|jpe?g|svg|py|ipynb|r|sh|sql|toml|ya?ml|ini|cfg)
     | .*\.(md5|sha\d+|sig) | (md5|sha\d+)sums(\.txt)? | .*:zone\.identifier
     | (.*[-_.])?(schema|metadata|manifest|datapackage)\.json | manifest
@@ -56,7 +61,14 @@ def is_routine(name: str) -> bool:
 
 
 def is_stray(name: str) -> bool:
-    """Whether a name alone shows that a file or folder is no finished data."""
+    """Whether a name alone shows that a file is no finished data."""
+    return is_routine(name) or bool(_STRAY.fullmatch(name) or _COMPANION.fullmatch(name))
+
+
+def is_stray_folder(name: str, beside: Container[str]) -> bool:
+    """A partition can have any value, so its folder is a backup only beside its original."""
+    if "=" in name[1:] and name[0] != "." and name.rpartition(".")[0] not in beside:
+        return False
     return is_routine(name) or bool(_STRAY.fullmatch(name))
 
 

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 # This share of a field's lines must have a row's number of fields. A few rows may be ragged.
 _FITTING_SHARE = 0.75
-# So many lines of the right width are no coincidence, whatever they hold.
+# In a table of text alone, so many lines of the right width are no coincidence, nor are so many
+# delimiters if every line has its share.
 _LINES_BEYOND_DOUBT = 10
+_DELIMITERS_BEYOND_DOUBT = 5
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
@@ -41,6 +43,7 @@ def first_swallowing_quote(
         suspects &= too_narrow[last] - too_narrow[np.minimum(first, last)] <= (last - first) // 3
     for index in np.flatnonzero(suspects):
         start, quote, stop = bounds[first[index]], opens[index], bounds[last[index] + 1]
+        # The opening quote becomes an apostrophe, which is plain text.
         lines = (text[start:quote] + b"'" + text[quote + 1 : stop]).splitlines()
         rows = [_cells(line, delimiter) for line in lines if line.strip()]
         if _are_rows(rows, width):
@@ -59,12 +62,13 @@ def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
     rows = [cells for cells in lines if len(cells) == width]
     if len(rows) < max(2, _FITTING_SHARE * len(lines)):
         return False
-    if len(rows) >= _LINES_BEYOND_DOUBT:
-        return True
     # Rows have their numbers, dates and codes in the same places. The lines of an address do not.
     shapes = [[_NUMBER.sub("0", cell.strip()) for cell in cells] for cells in rows]
-    for model, *others in zip(*shapes, strict=True):
-        if "0" in model and 2 * others.count(model) > len(others):
-            return True
-    has_numbers = "0" in shapes[0]
-    return not has_numbers and len(rows) == len(lines) and len(rows) * (width - 1) >= 5
+    columns = zip(*shapes, strict=True)
+    numeric = [(model, others) for model, *others in columns if "0" in model and model[0] != "'"]
+    if any(2 * others.count(model) > len(others) for model, others in numeric):
+        return True
+    if any(all(cell and "0" not in cell for cell in others) for _, others in numeric):
+        return False
+    is_regular = len(rows) == len(lines) and len(rows) * (width - 1) >= _DELIMITERS_BEYOND_DOUBT
+    return is_regular or len(rows) >= _LINES_BEYOND_DOUBT

@@ -16,7 +16,7 @@ _LOGS = {
     _DELTA: ("_delta_log", re.compile(r"\d{20}\..+")),
     _ICEBERG: ("metadata", re.compile(r"(v\d+|\d+-[-0-9a-f]{36})(\.gz)?\.metadata\.json(\.gz)?")),
     "Hudi": (".hoodie", re.compile(r"hoodie\.properties")),
-    "Paimon": ("snapshot", re.compile(r"snapshot-\d+")),
+    "Paimon": ("snapshot", re.compile("EARLIEST")),
 }
 _EXTRAS = {_DELTA: "delta", _ICEBERG: "iceberg"}
 
@@ -42,7 +42,8 @@ class Tables:
         parts = storage.real_path(path).split("/")
         top = 3 if storage.is_url(path) else 2
         for depth in range(len(parts) - 1, top - 1, -1):
-            if self._kind(root := "/".join(parts[:depth])):
+            kind = self._kind(root := "/".join(parts[:depth]))
+            if kind and _holds_data(kind, parts[depth]):
                 return self.load(root), parts[depth:]
         return None
 
@@ -78,6 +79,11 @@ def _log_names(root: str, kind: str, *, is_visible: bool) -> list[str]:
             raise
         return []
     return [entry.name for entry in entries if pattern.fullmatch(entry.name)]
+
+
+def _holds_data(kind: str, name: str) -> bool:
+    """Whether a name in a table's root is the table's, and not someone's folder beside its data."""
+    return kind not in _EXTRAS or "=" in name or name == "data" or name.endswith(".parquet")
 
 
 def _is_iceberg_metadata(path: str) -> bool:
