@@ -1,6 +1,6 @@
 """Exact k-nearest-neighbour search: arrays in, arrays out.
 
-`Index` loads on first use, so that `knnscore_kernels.contract` costs no TensorFlow import.
+`Index` loads on first use, so that `knnscore_kernels.contract` costs no NumPy import.
 """
 
 from typing import TYPE_CHECKING

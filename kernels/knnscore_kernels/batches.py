@@ -28,7 +28,7 @@ def in_batches(
         threads = max(min(threads, count // _QUERIES_WORTH_A_THREAD), 1)
         # Equal batches, as many for each thread, so that all finish together.
         parts = round_up(max(-(-count // largest), 1), threads)
-        _for_each(answer, spans(count, -(-count // parts)), threads)
+        for_each(answer, spans(count, -(-count // parts)), threads)
     finally:
         _searches.remove(answer)
 
@@ -38,10 +38,10 @@ def in_blocks(work: Callable[[slice], None], rows: Rows) -> None:
     threads = cores() if len(rows) * rows.shape[1] > _VALUES_WORTH_THREADS else 1
     blocks = list(row_blocks(len(rows), rows.shape[1]))
     runs = spans(len(blocks), -(-len(blocks) // threads))
-    _for_each(lambda run: _for_each(work, blocks[run], 1), runs, threads)
+    for_each(lambda run: for_each(work, blocks[run], 1), runs, threads)
 
 
-def _for_each(work: Callable[[slice], None], parts: Iterable[slice], threads: int) -> None:
+def for_each(work: Callable[[slice], None], parts: Iterable[slice], threads: int) -> None:
     if threads == 1:
         list(map(work, parts))
         return

@@ -1,5 +1,7 @@
 """Judges whether a projection pays for a batch of queries, on this processor."""
 
+from functools import partial
+
 import numpy as np
 
 from knnscore_kernels.arrays import Array, Integers, aligned, padded
@@ -29,6 +31,10 @@ def best_sketches(
     """
     if tiles.projected is None or tiles.sampled is None:
         return tiles.full
+    width, full_width = tiles.projected.codes.shape[-1], tiles.full.codes.shape[-1]
+    price = partial(cost, points, width, product_nanoseconds=product_nanoseconds(device))
+    if price(tiles.usual_share if np.isinf(ceilings).all() else 0) >= full_width:
+        return tiles.full
     probes = slice(None, None, -(-len(queries) // _PROBES))
     scores, bounds = (
         _scores(each, queries[probes], tiles.sampled) for each in (tiles.full, tiles.projected)
@@ -38,9 +44,7 @@ def best_sketches(
         barred = (ranks < within[probes, :1]) | (within[probes, 1:] <= ranks)
         scores[barred] = bounds[barred] = np.inf
     share = share_measured(bounds, np.sort(scores), k, len(tiles.order), ceilings[probes, None])
-    width, full_width = tiles.projected.codes.shape[-1], tiles.full.codes.shape[-1]
-    pays = cost(points, width, share, product_nanoseconds(device)) < _TOLERATED * full_width
-    return tiles.projected if pays else tiles.full
+    return tiles.projected if price(share) < _TOLERATED * full_width else tiles.full
 
 
 def _scores(sketches: Sketches, queries: Array, places: Integers) -> Array:

@@ -16,6 +16,7 @@ from knnscore_kernels.shapes import shared_size
 
 _ROUNDING = 2.0**-24
 _LEAST, _GREATEST = 2.0**-100, 2.0**100  # Factors between these are far inside float32's range.
+_WIDEST_IN_FLOAT64 = 256
 _TOLERATED = 2.0**-8  # The error that may be added, as a share of a usual row's length.
 
 
@@ -41,10 +42,13 @@ class Gauge:
 def gauge_for(points: Points, frame: Frame) -> tuple[Gauge, Frame]:
     """A gauge, and the frame with that gauge's errors added.
 
-    It makes a copy only of rows so extreme, or so close together, that it could not measure them.
+    It makes a copy of rows so extreme, or so close together, that it could not measure them, and
+    of long rows that would be measured in float64, which is slower.
     """
     table, columns = points.table, points.shape[1]
     dtype = np.result_type(table.dtype, np.float32)
+    if dtype == np.float64 and columns > _WIDEST_IN_FLOAT64:
+        return Gauge.of_copy(points, frame), frame
     limits = np.finfo(dtype)
     scaling = points.scaling or Scaling(np.zeros(columns), np.ones(columns), np.ones(columns))
     slopes = scaling.weight / scaling.spread

@@ -40,12 +40,12 @@ def checked_scaling(scaling: Scaling, columns: int) -> Scaling:
 
 
 def prepared(queries: Array, metric: Metric, first_row: int) -> Floats:
-    """A checked, row-major float64 copy of some queries, as the metric measures them."""
-    result = np.empty(queries.shape)
-    for block in row_blocks(*queries.shape):
-        result[block] = queries[block]
-        prepare(result[block], metric, "queries", first_row + block.start)
-    return result
+    """Some queries, checked and in row-major float64, as the metric measures them."""
+    changes = metric.directions or metric.caps is not None
+    rows = np.array(queries, np.float64, order="C", copy=True if changes else None)
+    for block in row_blocks(*rows.shape):
+        prepare(rows[block], metric, "queries", first_row + block.start)
+    return rows
 
 
 def prepare(rows: Floats, metric: Metric, name: str, first_row: int) -> Floats | None:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from knnscore_kernels.arrays import Array, aligned
 from knnscore_kernels.gauge import Gauge
 from knnscore_kernels.metrics import Norm
-from knnscore_kernels.shapes import LANES, grouping
+from knnscore_kernels.shapes import LANES, bucket, grouping
 from knnscore_kernels.xla import as_tensor, read, read_part, sum_groups
 
 
@@ -57,7 +57,7 @@ class Measured(NamedTuple):
 def in_windows(rows: Array, count: int) -> Array:
     """[N, D] rows as the first of [count, windows, size, lanes], with 0 in repeated columns."""
     columns = rows.shape[1]
-    lanes = min(columns, LANES)
+    lanes = min(bucket(columns + 1) // 2, LANES)
     windows, size = grouping(-(-columns // lanes))
     if size * lanes > columns:
         windows, size = 2, -(-size // 2)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, Integers
-from knnscore_kernels.batches import in_blocks
+from knnscore_kernels.arrays import Array, Integers, spans
+from knnscore_kernels.batches import cores, for_each, in_blocks
 from knnscore_kernels.shapes import bucket
 
 _ROWS_TO_JUDGE_SPREAD = 64
@@ -22,12 +22,12 @@ def kd_order(tables: Sequence[Array], leaf: int) -> Integers:
         return _split_down_to(tables, leaf)
     order = _split_down_to(tables, _CACHED_ROWS)
 
-    def finish(block: slice) -> None:
-        for start in range(block.start * _CACHED_ROWS, block.stop * _CACHED_ROWS, _CACHED_ROWS):
-            run = order[start : start + _CACHED_ROWS]
-            run[:] = run.take(_split_down_to([each.take(run, axis=0) for each in tables], leaf))
+    def finish(span: slice) -> None:
+        """Splits a run further on a copy of its rows, which stays in cache."""
+        run = order[span]
+        run[:] = run.take(_split_down_to([each.take(run, axis=0) for each in tables], leaf))
 
-    in_blocks(finish, np.broadcast_to(0, (-(-count // _CACHED_ROWS), _CACHED_ROWS * 16)))
+    for_each(finish, spans(count, _CACHED_ROWS), cores())
     return order
 
 

@@ -69,6 +69,7 @@ def _projecting_errors(points: Array, width: int) -> Array:
 class Projection(NamedTuple):
     sketch: Projected
     judges: Integers  # A sample of the points, which the axes were not fitted on.
+    share: float  # Of the points, how many it leaves to be measured for a usual query.
 
 
 def project(points: Points, frame: Frame, full_width: int) -> Projection | None:
@@ -83,16 +84,16 @@ def project(points: Points, frame: Frame, full_width: int) -> Projection | None:
     axes = _leading_axes(fitted, widths[-1])
     ordered = np.sort(_scores(probes, judges))
     probes, judges = (product(rows, axes.astype(np.float32)) for rows in (probes, judges))
-    costs = {}
+    shares, costs = {}, {}
     for width in widths:
         bounds = _scores(probes[:, :width], judges[:, :width])
-        share = share_measured(bounds, ordered, USUAL_K, len(points))
+        shares[width] = share = share_measured(bounds, ordered, USUAL_K, len(points))
         costs[width] = [cost(points, width, share, speed) for speed in (FAST_PRODUCT, SLOW_PRODUCT)]
     # A processor that a projection does not suit takes the full sketch.
     width = min(widths, key=lambda width: math.prod(min(one, full_width) for one in costs[width]))
     if min(costs[width]) >= _WORTHWHILE * full_width:
         return None
-    return Projection(Projected.along(axes[:, :width]), parts[2])
+    return Projection(Projected.along(axes[:, :width]), parts[2], shares[width])
 
 
 def share_measured(
@@ -103,7 +104,7 @@ def share_measured(
     It goes by [Q, sample] projected scores, each query's true scores in order, and the [Q, 1]
     scores that are out of reach from the start.
     """
-    bounds = bounds * _LEFT_BY_ROUNDING
+    bounds = np.sort(bounds) * _LEFT_BY_ROUNDING  # In order, they are far faster to look up.
     nearer = np.array(list(map(np.searchsorted, ordered, bounds)))
     # A row is measured if the sweep comes to it before k of those nearer than its bound.
     chances = np.minimum(k * bounds.shape[1] / count / np.maximum(nearer, 1e-9), 1)

@@ -91,8 +91,11 @@ class Ranking:
             kth = np.searchsorted(rows_before, rows_before.take(firsts) + question.k) - 1
         radii = np.where(kth < ends, distances.take(kth, mode="clip"), np.inf)
         np.minimum(radii, question.reach, out=radii)
-        beyond = np.flatnonzero(distances > np.repeat(radii, sizes))
-        counts = sizes - np.bincount(np.searchsorted(ends, beyond, "right"), minlength=len(sizes))
+        # Usually few runs reach past their radius, so only those are counted.
+        long = np.flatnonzero((distances.take(ends - 1) > radii) & (sizes > 0))
+        inside = distances.take(runs(firsts[long], sizes[long])) <= radii[long].repeat(sizes[long])
+        counts = sizes.copy()
+        counts[long] = np.add.reduceat(inside, np.cumsum(sizes[long]) - sizes[long], dtype=np.int64)
         listed = np.minimum(counts, question.most)
         if listed.sum() < len(points):
             at = runs(firsts, listed)

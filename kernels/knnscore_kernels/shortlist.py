@@ -103,7 +103,7 @@ class Layout:
 
     def empty(self) -> tf.Tensor:
         """The keys of a batch. Each shortlist takes one for a zero, then one for each place."""
-        return tf.fill([self.capacity], self.key(self.bits(np.inf)))
+        return tf.zeros([self.capacity], tf.int64)
 
     def bits(self, scores: tf.Tensor | float) -> tf.Tensor:
         return tf.bitcast(tf.convert_to_tensor(scores, self.dtype), self.bits_dtype)
@@ -143,7 +143,7 @@ class Shortlist:
         self._start = query * (self._places + 1)
         self._stretch = request.stretch
         self._margin = read(request.margins, query)
-        self._ceiling = layout.bits(read(request.ceilings, query))
+        self._ceiling = layout.key(layout.bits(read(request.ceilings, query)))
         self._within = request.within
 
     def only_eligible(self, scores: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
@@ -153,8 +153,17 @@ class Shortlist:
             (highest >= low) & (lowest < high), scores, tf.constant(np.inf, scores.dtype)
         )
 
-    def open(self, keys: tf.Tensor) -> Progress:
-        return self._progress(write(keys, self._start, tf.constant(0, tf.int64)))
+    def clear(self, keys: tf.Tensor) -> tf.Tensor:
+        """Fills every place with the query's ceiling, which a row must then be under to get in."""
+
+        def fill(block: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+            return write(keys, self._start + 1 + block * LANES, tf.fill([LANES], self._ceiling))
+
+        return repeat(self._places // LANES, fill, keys)
+
+    def progress(self, keys: tf.Tensor) -> Progress:
+        last = self._layout.bits_of_key(read(keys, self._start + self._places))
+        return Progress(keys, tf.minimum(self._reach(keys), last))
 
     def add(self, progress: Progress, bits: tf.Tensor, position: tf.Tensor) -> Progress:
         """Inserts a row in order, and drops the last. Adding a row out of reach does no harm."""
@@ -171,7 +180,7 @@ class Shortlist:
             shift_block,
             (self._start + self._places - LANES, progress.keys),
         )
-        return self._progress(keys)
+        return self.progress(keys)
 
     def nearest_first(self, progress: Progress, scores: tf.Tensor, enter: Enter) -> Progress:
         """Calls `enter(progress, score bits, lane)` up [32] scores, until one is out of reach."""
@@ -195,7 +204,7 @@ class Shortlist:
         A list that is in reach to its last place may have lost a row, so it gives none.
         """
         keys = packed.positions
-        reach = self._layout.key(self._reach(keys))
+        reach = tf.minimum(self._layout.key(self._reach(keys)), self._ceiling)
         (count,) = tf.while_loop(
             lambda count: (count < self._places) & (read(keys, self._start + count + 1) < reach),
             lambda count: (count + 1,),
@@ -215,11 +224,16 @@ class Shortlist:
         layout = self._layout
         kth = tf.bitcast(layout.bits_of_key(read(keys, self._start + self._k)), layout.dtype)
         radius = layout.norm.root(kth, tf.sqrt) * self._stretch + self._margin
-        return tf.minimum(layout.bits(layout.norm.term(radius)), self._ceiling)
+        return layout.bits(layout.norm.term(radius))
 
-    def _progress(self, keys: tf.Tensor) -> Progress:
-        last = self._layout.bits_of_key(read(keys, self._start + self._places))
-        return Progress(keys, tf.minimum(self._reach(keys), last))
+
+def cleared(request: Request, *, layout: Layout) -> tf.Tensor:
+    """The keys of a batch, with every shortlist clear."""
+    return repeat(
+        request.size,
+        lambda query, keys: Shortlist(layout, request, query).clear(keys),
+        layout.empty(),
+    )
 
 
 def pack(keys: tf.Tensor, request: Request, *, layout: Layout) -> Packed:

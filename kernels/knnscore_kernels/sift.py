@@ -97,7 +97,7 @@ def sift(
 
     def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         shortlist = Shortlist(layout, request, first_query + turn)
-        progress = shortlist.open(keys)
+        progress = shortlist.progress(keys)
         return repeat(
             tiles, lambda index, so_far: sift_tile(shortlist, so_far, index), progress
         ).keys

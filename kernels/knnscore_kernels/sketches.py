@@ -4,12 +4,22 @@ By the triangle inequality, two rows are at least as far apart as their stand-in
 distance from each row to its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from knnscore_kernels.arrays import Array, Integers, padded, product, round_up, sample
+from knnscore_kernels.arrays import (
+    Array,
+    Integers,
+    Rows,
+    aligned,
+    padded,
+    product,
+    round_up,
+)
+from knnscore_kernels.batches import in_blocks
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.shapes import LANES, bucket
 
@@ -44,12 +54,31 @@ class Sketch(Protocol):
         """[parts, N, D] codes, with each part in the form in which it is compared."""
 
 
-def telling_columns(points: Array, norm: Norm) -> Integers:
+def encode_all(
+    sketches: list[Sketch], rows: Rows, place: Callable[[Array], Array] = np.asarray
+) -> list[Sketched]:
+    """The rows under each sketch. `place` gives their float32 coordinates, a block at a time."""
+    wholes = [
+        Sketched(*(aligned((len(rows), *part.shape[1:]), part.dtype) for part in first))
+        for first in (sketch.encode(place(rows[:1])) for sketch in sketches)
+    ]
+
+    def encode(block: slice) -> None:
+        placed = place(rows[block])
+        for sketch, whole in zip(sketches, wholes, strict=True):
+            for into, part in zip(whole, sketch.encode(placed), strict=True):
+                into[block] = part
+
+    in_blocks(encode, rows)
+    return wholes
+
+
+def telling_columns(typical: Array, norm: Norm) -> Integers:
     """The columns that make up nearly all of the score between nearby rows.
 
     Leaving the others out of a sketch only brings rows closer, and saves comparing them.
     """
-    rows = sample(points, 512).astype(np.float64)
+    rows = typical.astype(np.float64)
     apart = np.einsum("ij,ij->i", rows, rows) - 2 * product(rows, rows.T)
     np.fill_diagonal(apart, np.inf)
     terms = norm.term(rows - rows[apart.argmin(axis=1)])

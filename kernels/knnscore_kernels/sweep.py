@@ -13,8 +13,9 @@ from knnscore_kernels.forecast import best_sketches
 from knnscore_kernels.measuring import Measured, in_windows
 from knnscore_kernels.points import Points
 from knnscore_kernels.shapes import TILE, bucket
-from knnscore_kernels.shortlist import Candidates, Layout, Packed, pack
+from knnscore_kernels.shortlist import Candidates, Layout, Packed, cleared, pack
 from knnscore_kernels.sift import Operands, Terms, sift
+from knnscore_kernels.sketches import encode_all
 from knnscore_kernels.tiles import Tiles
 from knnscore_kernels.xla import CPU, Compiled, as_tensor, read, repeat
 
@@ -63,7 +64,7 @@ class Sweep:
         ceilings = np.asarray(request.ceilings)[: len(queries)]
         rows = best_sketches(tiles, self._points, placed, k, within, ceilings, device)
         row_codes, row_terms = self._tensors[rows]
-        sketched = rows.sketch.encode(placed)
+        (sketched,) = encode_all([rows.sketch], placed)
         codes = rows.sketch.arrange(
             padded(sketched.codes, batch).reshape(batch // block, block, -1)
         )
@@ -114,7 +115,8 @@ def _sweep(
         compared = compare(read(query_codes, block), read(row_codes, tile))
         return sift(keys, operands, compared, block, tile, layout=layout)
 
-    return pack(repeat(blocks * tiles, step, layout.empty()), operands.request, layout=layout)
+    keys = cleared(operands.request, layout=layout)
+    return pack(repeat(blocks * tiles, step, keys), operands.request, layout=layout)
 
 
 @Compiled
@@ -122,7 +124,7 @@ def _compare_tiles(query_codes: tf.Tensor, row_codes: tf.Tensor, *, compare: Com
     return tf.concat([compare(query_codes, tile) for tile in tf.unstack(row_codes)], axis=1)
 
 
-_sift_alone, _pack_alone = Compiled(sift), Compiled(pack)
+_cleared_alone, _sift_alone, _pack_alone = Compiled(cleared), Compiled(sift), Compiled(pack)
 
 
 def _sweep_across(
@@ -134,8 +136,7 @@ def _sweep_across(
     device: str,
 ) -> Packed:
     """The same steps, a call each: sifting is serial work, which an accelerator does badly."""
-    with tf.device(CPU):
-        keys, block = layout.empty(), tf.constant(0)
+    keys, block = _cleared_alone(operands.request, layout=layout), as_tensor(np.array(0, np.int32))
     queries = as_tensor(query_codes[0], device)
     for span in spans(len(row_codes), _TILES_A_TRANSFER):
         rows = as_tensor(row_codes[span], device)

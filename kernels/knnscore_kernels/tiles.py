@@ -16,15 +16,16 @@ from knnscore_kernels.arrays import (
     sample,
     spans,
 )
-from knnscore_kernels.batches import in_blocks
-from knnscore_kernels.frame import TYPICAL_ROWS, Frame
+from knnscore_kernels.frame import Frame
 from knnscore_kernels.gauge import Gauge, gauge_for
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.points import Points
 from knnscore_kernels.projection import project
 from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.shapes import LANES, TILE, shared_size
-from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, telling_columns
+from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, encode_all, telling_columns
+
+_TYPICAL_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Tiles:
     full: Sketches
     projected: Sketches | None
     sampled: Integers | None  # The places, among all tiles, of the points that judge a projection.
+    usual_share: float  # Of the points, how many a projection leaves to be measured.
     ranks: Array | None  # As the weights.
     order: Integers  # The point at each position.
     rows: Array  # [tiles * TILE]: the row that the gauge measures for each position.
@@ -54,14 +56,14 @@ class Tiles:
     @classmethod
     def over(cls, points: Points, norm: Norm, ranks: Ranks | None) -> Self:
         gauge, frame = gauge_for(points, Frame.around(points, norm, "float32", turn=False))
-        typical = frame.coordinates(sample(points, TYPICAL_ROWS))
+        typical = frame.coordinates(sample(points, _TYPICAL_ROWS))
         telling = telling_columns(typical, norm)
         full = Products(telling) if norm.power == 2 else Gaps.among(typical, telling)
         projection = project(points, frame, len(telling)) if norm.power == 2 else None
         sketches: list[Sketch] = [full, projection.sketch] if projection else [full]
-        encoded = _encoded(points, frame, sketches)
+        encoded = encode_all(sketches, points, frame.coordinates)
         # A lane shares its worst error, so points with large errors are best kept together.
-        order = np.argsort(encoded[-1].errors, kind="stable")
+        order = np.argsort(sum(each.errors for each in encoded), kind="stable")
         tiles = -(-shared_size(points.row_count, points.shape[1]) // TILE)
         laid_out = [_lay_out(*each, order, tiles) for each in zip(sketches, encoded, strict=True)]
         sampled = None
@@ -75,6 +77,7 @@ class Tiles:
             full=laid_out[0],
             projected=laid_out[1] if projection else None,
             sampled=sampled,
+            usual_share=projection.share if projection else 1.0,
             ranks=_tiled(ranks.of_points.take(order), tiles) if ranks else None,
             order=as_row_numbers(order),
             rows=as_aligned(padded(rows.astype(np.int32), tiles * TILE)),
@@ -83,24 +86,6 @@ class Tiles:
     def least_lengths(self, queries: Floats) -> Floats:
         """Tiles are in no spatial order, so they rule nothing out."""
         return np.zeros(len(queries))
-
-
-def _encoded(points: Points, frame: Frame, sketches: list[Sketch]) -> list[Sketched]:
-    """Every point under each sketch, with no more than a block of coordinates at a time."""
-    first = frame.coordinates(points[:1])
-    wholes = [
-        Sketched(*(np.empty((len(points), *part.shape[1:]), part.dtype) for part in one))
-        for one in (sketch.encode(first) for sketch in sketches)
-    ]
-
-    def encode(block: slice) -> None:
-        placed = frame.coordinates(points[block])
-        for sketch, whole in zip(sketches, wholes, strict=True):
-            for into, part in zip(whole, sketch.encode(placed), strict=True):
-                into[block] = part
-
-    in_blocks(encode, points)
-    return wholes
 
 
 def _lay_out(sketch: Sketch, points: Sketched, order: Integers, tiles: int) -> Sketches:

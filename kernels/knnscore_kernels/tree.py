@@ -125,7 +125,7 @@ def _search(
 
     def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         shortlist = Shortlist(layout, request, read(turns, turn) if by_home else turn)
-        return visit(shortlist, shortlist.open(keys), 0, tf.constant(0)).keys
+        return visit(shortlist, shortlist.progress(shortlist.clear(keys)), 0, tf.constant(0)).keys
 
     keys = repeat(request.size, search, layout.empty())
     return pack(keys, request, layout=layout)

@@ -97,7 +97,7 @@ def stored_table(seed, columns, dtype, scaled):
 
 @pytest.mark.parametrize(
     ("columns", "dtype"),
-    [(9, np.float16), (45, np.int16), (100, np.float32), (100, np.int32), (530, np.float64)],
+    [(9, np.float16), (45, np.int16), (530, np.float32), (100, np.int32), (70, np.float64)],
 )
 @pytest.mark.parametrize("metric", ["l1", "l2", "cosine"])
 def test_stored_rows_are_measured_within_the_frames_error(metric, columns, dtype):
