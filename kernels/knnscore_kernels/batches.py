@@ -1,18 +1,21 @@
 """Shares work among threads: the queries of one search, or the rows of a large reference."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from knnscore_kernels.arrays import Rows, round_up, row_blocks, spans
+from knnscore_kernels.quota import cpu_quota
 
 _QUERIES_WORTH_A_THREAD = 256
 _VALUES_WORTH_THREADS = 1 << 22
 
 _searches: set[object] = set()
+_quota = cache(cpu_quota)
 
 
 def in_batches(
@@ -51,6 +54,6 @@ def for_each(work: Callable[[slice], None], parts: Iterable[slice], threads: int
 
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may run on, or as many as its container's quota pays for."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(allowed or 1, _quota()))
