@@ -7,14 +7,12 @@ import numpy as np
 
 from knnscore_kernels.arrays import (
     Array,
-    Floats,
     Integers,
     aligned,
     as_aligned,
     as_row_numbers,
     padded,
     round_up,
-    row_blocks,
     sample,
 )
 from knnscore_kernels.batches import in_blocks
@@ -67,33 +65,17 @@ class Boxes:
         groups, size = self.levels[-1].shape[1:3]
         return padded(placed, count, groups * size, fill=fill).reshape(count, groups, size)
 
-    def least_lengths(self, queries: Floats) -> Floats:
-        """For each of [Q, D] queries, a number that the norm of its gaps to no point is under."""
-        frame = self.frame
-        placed, errors = frame.place(queries)
-        lows, highs = self._top_boxes()
-        scores = np.empty(len(queries))
-        for block in row_blocks(len(queries), len(lows)):
-            totals = np.zeros((len(lows), block.stop - block.start), frame.dtype)
-            for column, values in enumerate(np.ascontiguousarray(placed[block].T)):
-                gaps = np.maximum(values, lows[:, column, None])
-                np.minimum(gaps, highs[:, column, None], out=gaps)
-                gaps -= values
-                if frame.caps is not None:
-                    np.clip(gaps, -frame.caps[column], frame.caps[column], out=gaps)
-                totals += frame.norm.term(gaps)
-            scores[block] = totals.min(axis=0)
-        least = (frame.norm.root(scores) - errors) / (1 + 2 * frame.relative_error)
-        return np.maximum(least, 0) / frame.scale
-
-    def _top_boxes(self) -> tuple[Array, Array]:
-        """The low and high corners, each [32 or fewer, columns], of boxes that hold every point."""
+    def top_boxes(self) -> Array:
+        """One node, [groups, 2, size, 32], whose boxes hold every point."""
         depth = min(1, len(self.levels) - 2)
         count = -(-len(self.order) // LANES ** (len(self.levels) - 1 - depth))
         corners = self.levels[depth].transpose(2, 0, 4, 1, 3)
-        lows, highs = corners.reshape(2, len(self.levels[depth]) * LANES, -1)[:, :count]
+        lows, highs = corners.reshape(2, -1, *corners.shape[3:])[:, :count]
         starts = np.arange(0, count, bucket(-(-count // LANES)))
-        return np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts)
+        node: Array = _nodes(np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts))[
+            0
+        ]
+        return node
 
     def rows_visited(self, groups: Integers | None) -> float:
         """Estimates how many points a search measures, taking some of them as queries.
@@ -139,10 +121,14 @@ def _levels(
     levels, count = [leaves], len(leaves)
     while count > 1:
         count = -(-count // LANES)
-        boxes = np.stack([_in_lanes(lows, np.inf), _in_lanes(highs, -np.inf)], axis=2)
-        levels.insert(0, as_aligned(padded(boxes, count)))
+        levels.insert(0, as_aligned(padded(_nodes(lows, highs), count)))
         lows, highs = _corners(lows, highs)
     return tuple(levels)
+
+
+def _nodes(lows: Array, highs: Array) -> Array:
+    """The [N, groups, size] corners of boxes, as a level."""
+    return np.stack([_in_lanes(lows, np.inf), _in_lanes(highs, -np.inf)], axis=2)
 
 
 def _corners(lows: Array, highs: Array) -> tuple[Array, Array]:

@@ -89,10 +89,14 @@ class Frame:
             lengths[block] = self.norm.of(moved[:, measured])
 
         in_blocks(move, queries)
-        errors = 2 * self.placing_error * lengths + self.least_error
-        too_far = np.flatnonzero(~(lengths < 2.0 ** (np.finfo(self.dtype).maxexp // 2 - 2)))
-        placed[too_far], errors[too_far] = 0, np.inf
+        errors = self.errors(lengths)
+        placed[np.flatnonzero(errors == np.inf)] = 0
         return placed, errors
+
+    def errors(self, lengths: Floats) -> Floats:
+        """The absolute errors of queries that are these distances from the centre."""
+        is_near = lengths < 2.0 ** (np.finfo(self.dtype).maxexp // 2 - 2)
+        return np.where(is_near, 2 * self.placing_error * lengths + self.least_error, np.inf)
 
     def coordinates(self, points: Rows) -> Array:
         """The [N, D] coordinates of reference points."""

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from knnscore_kernels.arrays import Array, Floats, Integers
 from knnscore_kernels.batches import in_batches
+from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K, MetricName
 from knnscore_kernels.inputs import as_table, checked_scaling, prepared, whole_numbers
@@ -18,12 +19,14 @@ from knnscore_kernels.nearest import Copies, Nearest, joined
 from knnscore_kernels.ranking import Question, first_rows
 from knnscore_kernels.restrictions import category_caps
 from knnscore_kernels.scaling import Scaling
+from knnscore_kernels.shapes import bucket
 
 if TYPE_CHECKING:
     from knnscore_kernels.filters import Filters
+    from knnscore_kernels.outline import Outline
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
-_VALUES_AT_ONCE = 1 << 18
+_VALUES_AT_ONCE = 1 << 17
 
 
 class Index:
@@ -180,15 +183,15 @@ class Index:
     def least_distances(self, queries: ArrayLike) -> Floats:
         """For each of [Q, D] queries, a distance that no row is nearer than. It may be just 0."""
         table, metric = self._as_queries(queries), self._contents.metric
-        distances = np.empty(len(table))
+        distances, outline = np.zeros(len(table)), self._outline
 
         def bound(batch: slice) -> None:
             with np.errstate(all="ignore"):
                 rows = prepared(table[batch], metric, batch.start)
-                lengths = self._contents.arranged.least_lengths(rows)
-                distances[batch] = metric.finish(metric.norm.term(lengths))
+                if outline:
+                    distances[batch] = metric.finish(metric.norm.term(outline.least_lengths(rows)))
 
-        in_batches(bound, len(table), _VALUES_AT_ONCE // table.shape[1] or 1, self._threads)
+        in_batches(bound, len(table), _VALUES_AT_ONCE // bucket(table.shape[1]) or 1, self._threads)
         return distances
 
     def _as_queries(self, queries: ArrayLike) -> Array:
@@ -204,6 +207,15 @@ class Index:
         from knnscore_kernels.filters import Filters
 
         return Filters(self._contents)
+
+    @cached_property
+    def _outline(self) -> "Outline | None":
+        """Only a tree has one."""
+        if not isinstance(self._contents.arranged, Boxes):
+            return None
+        from knnscore_kernels.outline import Outline
+
+        return Outline(self._contents.arranged)
 
     def _find(
         self,

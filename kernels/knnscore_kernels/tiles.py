@@ -7,7 +7,6 @@ import numpy as np
 
 from knnscore_kernels.arrays import (
     Array,
-    Floats,
     Integers,
     aligned,
     as_aligned,
@@ -82,10 +81,6 @@ class Tiles:
             order=as_row_numbers(order),
             rows=as_aligned(padded(rows.astype(np.int32), tiles * TILE)),
         )
-
-    def least_lengths(self, queries: Floats) -> Floats:
-        """Tiles are in no spatial order, so they rule nothing out."""
-        return np.zeros(len(queries))
 
 
 def _lay_out(sketch: Sketch, points: Sketched, order: Integers, tiles: int) -> Sketches:

@@ -18,6 +18,7 @@ from knnscore_kernels.shortlist import (
 from knnscore_kernels.xla import Compiled, as_tensor, read, repeat, sum_groups, write
 
 _BATCH = 8192
+_FEW = 2048  # Too few to be worth ordering.
 _BATCH_BY_HOME = 32_768
 _CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.
 
@@ -40,7 +41,7 @@ class Tree:
     def shortlist(
         self, queries: Floats, k: int, places: int, within: Integers | None, reach: Floats
     ) -> Candidates:
-        few = len(queries) <= self._layout(by_home=False).queries_at_once(places) // 4
+        few = len(queries) <= self._layout(by_home=False).queries_at_once(places)
         by_home = self._spills_cache and not few
         layout, frame = self._layout(by_home), self._boxes.frame
         placed, errors = frame.place(queries)
@@ -56,7 +57,9 @@ class Tree:
         return packed.unpack(len(queries), self._boxes.order)
 
     def _layout(self, by_home: bool) -> Layout:
-        batch = _BATCH_BY_HOME if by_home else _BATCH
+        batch = _BATCH
+        if self._spills_cache:
+            batch = _BATCH_BY_HOME if by_home else _FEW
         position_bits = (self._levels[-1].shape[0] * LANES - 1).bit_length()
         dtype = self._levels[-1].dtype
         return Layout(self._boxes.frame.norm, dtype, position_bits, batch, batch * (LANES + 1))

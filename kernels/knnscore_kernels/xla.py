@@ -65,25 +65,28 @@ class Compiled:
         if forks.lost_threads():
             request = (self, tf.nest.map_structure(lambda _: None, arguments), settings)
             return tf.nest.map_structure(tf.constant, forks.call_helper(request, tensors))
-        key = (*((tensor.dtype, *tensor.shape) for tensor in tensors), *settings.items())
+        key = (*((each.dtype, *each.shape.as_list()) for each in tensors), *settings.items())
         with self._lock:
             if key not in self.variants:
                 self.variants[key] = self._trace(arguments, settings)
+            function, structure = self.variants[key]
+        # The key has settled the types. Checking them again would cost more than a short search.
         with tf.device(device):
-            return self.variants[key](*tensors)
+            return tf.nest.pack_sequence_as(structure, function.call_flat(*tensors))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _compiled, (f"{self._function.__module__}:{self._function.__qualname__}",)
 
     def _trace(self, arguments: tuple[Any, ...], settings: dict[str, object]) -> Any:
-        """Traces over a flat list of tensors, which TensorFlow checks fastest on each call."""
+        """A function of a flat list of tensors, and the structure of its results."""
         specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, arguments)
 
         def flat(*tensors: tf.Tensor) -> Any:
             return self._function(*tf.nest.pack_sequence_as(specs, tensors), **settings)
 
         function = tf.function(flat, jit_compile=True, autograph=False)
-        return function.get_concrete_function(*tf.nest.flatten(specs))
+        traced = function.get_concrete_function(*tf.nest.flatten(specs))
+        return traced.inference_fn, traced.structured_outputs
 
 
 @cache
