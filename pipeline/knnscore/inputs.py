@@ -93,7 +93,7 @@ def _open(
     def open_file(file: ListedFile, table: Snapshot | None) -> InputFile:
         above = table.root.split("/") if table else file.path.split("/")[:-1]
         named = [one for one in above if "=" in one and fold(partition_of(one)[0]) in wanted]
-        return InputFile(file.stamp, expected, [*named, *file.partitions], table)
+        return InputFile.open(file.stamp, expected, [*named, *file.partitions], table)
 
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         # Threads hide an object store's latency, but would only slow the reading of local headers.

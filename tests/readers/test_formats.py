@@ -82,7 +82,7 @@ FORMATS = [
 
 
 def open_file(path, *required):
-    return InputFile(storage.stamp(str(path)), Expected(required))
+    return InputFile.open(storage.stamp(str(path)), Expected(required))
 
 
 @pytest.mark.parametrize(("name", "content"), FORMATS, ids=[name for name, _ in FORMATS])

@@ -1,3 +1,4 @@
+import datetime
 import decimal
 
 import numpy as np
@@ -6,12 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from knnscore import storage
+from knnscore.errors import DataError
 from knnscore.readers.parquet import ParquetSource
 from knnscore.values.numbers import read_numbers
 
 
 def open_parquet(path):
-    return ParquetSource(storage.stamp(str(path)))
+    return ParquetSource.open(storage.stamp(str(path)))
 
 
 @pytest.mark.parametrize("flags", ["", "--split-size 1"])
@@ -75,7 +77,7 @@ def first_batch(path):
 def test_apaches_sample_files_give_pyarrows_values(published_data):
     paths = sorted((published_data / "formats/parquet-testing").glob("*.parquet"))
     assert len(paths) == 17
-    for path in paths:
+    for path in (path for path in paths if path.stem != "int96_from_spark"):
         rows, expected = first_batch(path), pq.read_table(path, coerce_int96_timestamp_unit="us")
         assert rows.table.schema.types == expected.schema.types
         assert len(rows) == expected.num_rows
@@ -83,13 +85,16 @@ def test_apaches_sample_files_give_pyarrows_values(published_data):
             if str(column.type).startswith(("int", "float", "half", "double", "decimal")):
                 values = np.array(column.to_pylist(), dtype=float)
                 np.testing.assert_array_equal(read_numbers(rows, name).values, values)
-            elif path.stem != "int96_from_spark":
+            else:
                 assert rows.table[name] == column
 
 
-def test_sparks_far_dates_do_not_wrap_around(published_data):
-    rows = first_batch(published_data / "formats/parquet-testing/int96_from_spark.parquet")
-    times = rows.table[0].to_numpy().astype(str).tolist()
-    assert times[0] == "2024-01-01T20:34:56.123456"
-    assert times[2] == "9999-12-31T03:00:00.000000"
-    assert times[4:] == ["NaT", "290000-12-30T23:00:00.000000"]
+def test_sparks_far_dates_do_not_wrap_around(work):
+    times = [datetime.datetime(1, 1, 1), None, datetime.datetime(9999, 12, 31, 3)]
+    path = work.write("t.parquet", {"at": times}, use_deprecated_int96_timestamps=True)
+    assert first_batch(path).table["at"].to_pylist() == times
+
+
+def test_time_that_overflowed_when_spark_wrote_it_is_refused(published_data):
+    with pytest.raises(DataError, match=r"(?s)row 6.*INT96.*TIMESTAMP_MICROS"):
+        first_batch(published_data / "formats/parquet-testing/int96_from_spark.parquet")

@@ -15,7 +15,7 @@ from knnscore.readers.layout import Expected
 
 
 def open_file(path, **expected):
-    return InputFile(storage.stamp(str(path)), Expected(**expected))
+    return InputFile.open(storage.stamp(str(path)), Expected(**expected))
 
 
 def read_all(file, split_size):

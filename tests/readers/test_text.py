@@ -203,7 +203,7 @@ def test_published_table_parses_as_pandas_parses_it(published_data, name):
     path, (target, options) = published_data / "tables" / name, PUBLISHED[name]
     frame = pd.read_csv(path, dtype=str, keep_default_na=False, **options)
     columns = tuple(f"c{index}" for index in frame) if options else None
-    file = InputFile(storage.stamp(str(path)), Expected((target,), columns=columns))
+    file = InputFile.open(storage.stamp(str(path)), Expected((target,), columns=columns))
     names = {name: name for name in file.schema.names}
     table = pa.concat_tables(r.table for span in file.cut(1 << 20) for r in file.read(names, span))
     assert target in names

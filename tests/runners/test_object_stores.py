@@ -131,7 +131,7 @@ def test_one_row_group_is_read_without_the_rest(s3, monkeypatch):
     storage.write_bytes(
         f"{s3}/t.parquet", pd.DataFrame({"x": values}).to_parquet(row_group_size=100_000)
     )
-    source = ParquetSource(storage.stamp(f"{s3}/t.parquet"))
+    source = ParquetSource.open(storage.stamp(f"{s3}/t.parquet"))
     span, fetched, read_range = source.cut(1)[20], [], S3Store._read_range
     monkeypatch.setattr(
         S3Store, "_read_range", lambda *a: fetched.append(a[3] - a[2]) or read_range(*a)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -13,42 +14,40 @@ from knnscore.readers.formats import PARQUET_START, START_BYTES, codec_of, refus
 from knnscore.readers.layout import Expected
 from knnscore.readers.names import check_names, fold
 from knnscore.readers.parquet import ParquetSource
+from knnscore.readers.sizes import BATCH_BYTES
 from knnscore.readers.source import Source, Span, interned
 from knnscore.readers.tables.snapshot import Snapshot
 from knnscore.readers.text import TextSource
 from knnscore.schema import Rows
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# What the columns that are not stored may add to a batch.
+_CONSTANTS_BYTES = BATCH_BYTES // 8
 
 
 class InputFile(Source):
-    """Constructing it reads the header. Every read fails if the file has changed since listing.
+    """Every read fails if the file has changed since it was listed.
 
-    Each of the `name=value` `folders` is a text column, unless the file has one of that name.
+    Each of the `partitions` is a text column, unless the file has one of that name.
     A file of a `table` has the table's columns, under the names that they have now.
     """
 
     def __init__(
         self,
         stamp: storage.FileStamp,
-        expected: Expected,
-        folders: Sequence[str] = (),
+        content: ParquetSource | TextSource,
+        partitions: Mapping[str, str | None],
         table: Snapshot | None = None,
     ) -> None:
         self.stamp = stamp
         self.name = stamp.path
-        partitions = dict(map(partition_of, folders))
+        self._content = content
         # The stored name of each column that has another, and the value of each that is not stored.
         self._stored_names: dict[str, str] = {}
         self._constants: dict[str, pa.Scalar] = {}
-        with self._unchanged():
-            if table:
-                content = ParquetSource(stamp, with_ids=True)
-                self._content: Source = content
-                schema = self._table_schema(table, content)
-            else:
-                self._content = _open(stamp, expected, set(map(fold, partitions)))
-                schema = self._content.schema
+        schema = content.schema
+        if table and isinstance(content, ParquetSource):
+            schema = self._table_schema(table, content)
         own = set(map(fold, schema.names))
         added = [key for key in partitions if fold(key) not in own]
         self._constants |= {key: pa.scalar(partitions[key], pa.string()) for key in added}
@@ -60,8 +59,23 @@ class InputFile(Source):
         self.is_counted = self._content.is_counted
         self.is_blank = not own
 
+    @classmethod
+    def open(
+        cls,
+        stamp: storage.FileStamp,
+        expected: Expected,
+        folders: Sequence[str] = (),
+        table: Snapshot | None = None,
+    ) -> Self:
+        """Reads the header. `folders` are the `name=value` folders that give it columns."""
+        partitions = dict(map(partition_of, folders))
+        with _unchanged(stamp):
+            if table:
+                return cls(stamp, ParquetSource.open(stamp, with_ids=True), partitions, table)
+            return cls(stamp, _open(stamp, expected, set(map(fold, partitions))), partitions)
+
     def cut(self, size: int) -> list[Span | None]:
-        with self._unchanged():
+        with _unchanged(self.stamp):
             return self._content.cut(size)
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
@@ -73,13 +87,12 @@ class InputFile(Source):
             for name, own in columns.items()
             if name not in constants
         }
-        with self._unchanged():
+        with _unchanged(self.stamp):
             for rows in self._content.read(stored, span):
                 if constants:
-                    added = [pa.repeat(value, len(rows)) for value in constants.values()]
-                    table = pa.table([*rows.table.columns, *added], [*stored, *constants])
-                    rows = replace(rows, table=table)
-                yield rows
+                    yield from _with_constants(rows, constants)
+                else:
+                    yield rows
 
     def _table_schema(self, table: Snapshot, content: ParquetSource) -> pa.Schema:
         """Finds each of the table's columns in the file, or else the value that stands for it."""
@@ -101,25 +114,37 @@ class InputFile(Source):
             fields.append((column.name, column.type if stored is None else types[stored]))
         return pa.schema(fields)
 
-    @contextmanager
-    def _unchanged(self) -> Iterator[None]:
-        """A change explains any other failure to read, so it is reported in that one's place."""
-        try:
-            yield
-        except Exception:
-            self._check_stamp()
-            raise
-        self._check_stamp()
 
-    def _check_stamp(self) -> None:
-        now = storage.stamp(self.name)
-        if now is None and not storage.is_url(self.name):
-            raise DataError(
-                f"{self.name} was removed during the run, or a worker cannot see it.\n"
-                "On a cluster, use gs:// or s3:// paths, or a mount that every worker has."
-            )
-        if now != self.stamp:
-            raise changed_during_run(self.name)
+def _with_constants(rows: Rows, constants: Mapping[str, pa.Scalar]) -> Iterator[Rows]:
+    width = sum(pa.repeat(value, 1).nbytes for value in constants.values())
+    step = max(1, _CONSTANTS_BYTES // max(1, width))
+    for start in range(0, len(rows), step):
+        some = rows.slice(start, min(step, len(rows) - start))
+        added = [pa.repeat(value, len(some)) for value in constants.values()]
+        names = [*some.table.column_names, *constants]
+        yield replace(some, table=pa.table([*some.table.columns, *added], names))
+
+
+@contextmanager
+def _unchanged(stamp: storage.FileStamp) -> Iterator[None]:
+    """A change explains any other failure to read, so it is reported in that one's place."""
+    try:
+        yield
+    except Exception:
+        _check_stamp(stamp)
+        raise
+    _check_stamp(stamp)
+
+
+def _check_stamp(stamp: storage.FileStamp) -> None:
+    now = storage.stamp(stamp.path)
+    if now is None and not storage.is_url(stamp.path):
+        raise DataError(
+            f"{stamp.path} was removed during the run, or a worker cannot see it.\n"
+            "On a cluster, use gs:// or s3:// paths, or a mount that every worker has."
+        )
+    if now != stamp:
+        raise changed_during_run(stamp.path)
 
 
 def changed_during_run(path: str) -> DataError:
@@ -135,17 +160,19 @@ def partition_of(folder: str) -> tuple[str, str | None]:
     return unquote(key), None if value == _NULL_PARTITION else unquote(value)
 
 
-def _open(stamp: storage.FileStamp, expected: Expected, from_folders: set[str]) -> Source:
+def _open(
+    stamp: storage.FileStamp, expected: Expected, from_folders: set[str]
+) -> ParquetSource | TextSource:
     """Goes by the name or by the first bytes, since Hive and Impala write no extension."""
     if stamp.path.lower().endswith((".parquet", ".parq", ".pq")):
         try:
-            return ParquetSource(stamp)
+            return ParquetSource.open(stamp)
         except DataError:
             _refuse_misnamed(stamp)
             raise
     start = _start(stamp)
     if start.startswith(PARQUET_START):
-        return ParquetSource(stamp)
+        return ParquetSource.open(stamp)
     refuse_unread_format(stamp.path, start)
     if from_folders:
         expected = replace(
@@ -153,7 +180,7 @@ def _open(stamp: storage.FileStamp, expected: Expected, from_folders: set[str]) 
             required=tuple(name for name in expected.required if fold(name) not in from_folders),
             from_folders=tuple(name for name in expected.required if fold(name) in from_folders),
         )
-    return TextSource(stamp, expected, codec_of(stamp.path, start))
+    return TextSource.open(stamp, expected, codec_of(stamp.path, start))
 
 
 def _refuse_misnamed(stamp: storage.FileStamp) -> None:

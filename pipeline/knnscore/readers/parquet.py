@@ -1,50 +1,67 @@
 """Parquet files, read a few pages at a time so that a huge row group costs no more memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import groupby
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knnscore import storage
-from knnscore.errors import DataError
+from knnscore.errors import DataError, quoted
+from knnscore.readers.bands import bands_of, side_by_side
+from knnscore.readers.decoding import Leaf, decode, leaves_of, most_rows, reader
 from knnscore.readers.names import check_names
-from knnscore.readers.source import Source, Span, batch_rows, interned, pandas_index, renamed
+from knnscore.readers.sizes import batches
+from knnscore.readers.source import Source, Span, interned, pandas_index, renamed
 from knnscore.readers.views import plain_schema, plain_table
-from knnscore.schema import Rows
-from knnscore.values.types import is_vector
+from knnscore.schema import Rows, place
 
-_DAY_MICROSECONDS = 86_400_000_000
-_JULIAN_EPOCH = -2_440_588 * _DAY_MICROSECONDS
-# Spark's last few thousand years overflow into a negative day and time, which Arrow takes as
-# unsigned. That adds this much, modulo 2**64, and lands before the first Julian day.
-_UNSIGNED_SHIFT = (2**32 * _DAY_MICROSECONDS + 2**64 // 1000) % 2**64
+# A file ends with the length of its footer, and a signature.
+_ENDING_BYTES = 8
+# In microseconds. INT96 counts days from here, so an earlier time has overflowed.
+_FIRST_JULIAN_DAY = -2_440_588 * 86_400_000_000
 
 
 class ParquetSource(Source):
-    """One Parquet file. Constructing it reads the footer."""
+    """One Parquet file."""
 
-    def __init__(self, stamp: storage.FileStamp, *, with_ids: bool = False) -> None:
+    def __init__(
+        self, stamp: storage.FileStamp, schema: pa.Schema, rows: int, footer_size: int
+    ) -> None:
+        check_names(stamp.path, schema.names)
         self.name = stamp.path
-        self._stamp = stamp
-        with self._open() as file:
-            schema = file.schema_arrow
-            self.estimated_rows = file.metadata.num_rows
-        check_names(self.name, schema.names)
-        self.bookkeeping = pandas_index(schema)
         self.schema = interned(plain_schema(schema))
+        self.estimated_rows = rows
+        self.bookkeeping = pandas_index(schema)
+        self.names_by_id: dict[int, str] = {}
+        self._stamp = stamp
+        self._footer_size = footer_size
+        self._has_views = not self.schema.equals(schema)
+
+    @classmethod
+    def open(cls, stamp: storage.FileStamp, *, with_ids: bool = False) -> Self:
+        """Reads the footer. `with_ids` notes the field ids by which a table knows its columns."""
+        with _reading(stamp.path):
+            length = int.from_bytes(_tail(stamp, _ENDING_BYTES)[:4], "little")
+            footer = _footer(stamp, length + _ENDING_BYTES)
+            schema = reader(pa.BufferReader(b""), footer, 0).schema_arrow
+        source = cls(stamp, schema, footer.num_rows, length + _ENDING_BYTES)
         # Apart from the schema, since schemas that differ only in these count as equal.
-        self.names_by_id = {
+        source.names_by_id = {
             int(key): field.name
             for field in (schema if with_ids else ())
             if (key := (field.metadata or {}).get(b"PARQUET:field_id"))
         }
-        self._has_views = not self.schema.equals(schema)
+        return source
 
     def cut(self, size: int) -> list[Span | None]:
-        with self._open() as file:
-            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        with _reading(self.name):
+            footer = _footer(self._stamp, self._footer_size)
+        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         spans: list[Span | None] = []
         start, first_row, stored, rows = 0, 1, 0, 0
         for stop, group in enumerate(groups, start=1):
@@ -57,77 +74,98 @@ class ParquetSource(Source):
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
         first_row = span.first_row if span else 1
-        with self._open() as file:
-            groups = range(span.start, span.stop) if span else range(file.num_row_groups)
-            expected = first_row + sum(file.metadata.row_group(i).num_rows for i in groups)
-            own_names = list(dict.fromkeys(columns.values()))
-            size = batch_rows(_values_a_row(file, groups, own_names, self.schema))
-            # A small file is read before other threads could be woken for it.
-            threads = expected - first_row > size
-            int96 = _int96_columns(file, own_names, self.schema)
-            for batch in file.iter_batches(size, groups, own_names, use_threads=threads):
-                table = _repair_int96(pa.table(batch), int96)
-                table.validate(full=True)
-                if self._has_views:
-                    table = plain_table(table, self.schema)
-                yield Rows.of(renamed(table, columns), self.name, first_row)
-                first_row += batch.num_rows
+        leaves = leaves_of(self.schema, list(columns.values()))
+        schema = pa.schema(map(self.schema.field, dict.fromkeys(leaf.column for leaf in leaves)))
+        with _reading(self.name):
+            footer = _footer(self._stamp, self._footer_size)
+            groups = range(span.start, span.stop) if span else range(footer.num_row_groups)
+            expected = first_row + sum(footer.row_group(group).num_rows for group in groups)
+            int96 = _int96_columns(footer, leaves)
+            plan = (_stored_ranges(footer.row_group(group), leaves) for group in groups)
+            with storage.at(self.name).open(self._stamp, plan) as stored:
+                tables = _tables(stored, footer, groups, leaves)
+                for table in batches(map(self._checked, tables), schema):
+                    for name in int96:
+                        self._check_times(name, table[name], first_row)
+                    yield Rows.of(renamed(table, columns), self.name, first_row)
+                    first_row += table.num_rows
             if first_row != expected:
                 raise pa.ArrowInvalid("its pages do not hold the rows that its footer counts")
 
-    @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        with storage.at(self.name).open(self._stamp) as stored:
-            try:
-                yield pq.ParquetFile(
-                    stored,
-                    buffer_size=1 << 18,
-                    pre_buffer=False,
-                    page_checksum_verification=True,
-                    # In nanoseconds, Spark's dates outside 1677-2262 would silently wrap around.
-                    coerce_int96_timestamp_unit="us",
+    def _checked(self, table: pa.Table) -> pa.Table:
+        table.validate(full=True)
+        return plain_table(table, self.schema) if self._has_views else table
+
+    def _check_times(self, name: str, times: pa.ChunkedArray, first_row: int) -> None:
+        overflowed = pc.less(times.cast(pa.int64()), _FIRST_JULIAN_DAY)
+        if (index := pc.index(overflowed, True).as_py()) >= 0:
+            raise DataError(
+                f"{place(self.name, first_row + index)}: {quoted(name)} holds a time beyond the "
+                "range of Parquet's INT96 type.\nWrite the file again with Spark's "
+                "spark.sql.parquet.outputTimestampType set to TIMESTAMP_MICROS."
+            )
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except storage.StoreError:
+        raise
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        raise DataError(
+            f"{path} is not a readable Parquet file: {error}\n"
+            "It may be damaged or cut short. Export or copy it again."
+        ) from error
+
+
+def _footer(stamp: storage.FileStamp, size: int) -> pq.FileMetaData:
+    # Every span needs the footer. Only an object's version proves that it is still the same.
+    read = _remembered_tail if storage.is_url(stamp.path) else _tail
+    file = pq.ParquetReader()
+    file.open(pa.BufferReader(read(stamp, size)))
+    return file.metadata
+
+
+def _tail(stamp: storage.FileStamp, size: int) -> bytes:
+    size = min(size, stamp.size)
+    with storage.at(stamp.path).open(stamp) as stored:
+        return bytes(stored.read_at(size, stamp.size - size))
+
+
+_remembered_tail = lru_cache(maxsize=4)(_tail)
+
+
+def _tables(
+    stored: pa.NativeFile, footer: pq.FileMetaData, groups: range, leaves: Sequence[Leaf]
+) -> Iterator[pa.Table]:
+    most = most_rows(leaves)
+    filled = (group for group in groups if footer.row_group(group).num_rows)
+    for bands, alike in groupby(filled, lambda group: bands_of(footer.row_group(group), leaves)):
+        if len(bands) == 1:
+            yield from decode(stored, footer, list(alike), leaves, most)
+        else:
+            for group in alike:
+                yield from side_by_side(
+                    [decode(stored, footer, [group], one, most) for one in bands]
                 )
-            except storage.StoreError:
-                raise
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-                raise DataError(
-                    f"{self.name} is not a readable Parquet file: {error}\n"
-                    "It may be damaged or cut short. Export or copy it again."
-                ) from error
 
 
-def _values_a_row(file: pq.ParquetFile, groups: range, names: list[str], schema: pa.Schema) -> int:
-    """A list column counts for its length, in the first row group that has rows."""
-    width = len(names)
-    lists = {name for name in names if is_vector(schema.field(name).type)}
-    filled = (group for group in map(file.metadata.row_group, groups) if group.num_rows)
-    if lists and (group := next(filled, None)):
-        chunks = map(group.column, range(group.num_columns))
-        # A list's values are stored one or two levels below its name.
-        values = sum(
-            one.num_values
-            for one in chunks
-            if any(one.path_in_schema.rsplit(".", levels)[0] in lists for levels in (0, 1, 2))
-        )
-        width += values // group.num_rows
-    return width
+def _stored_ranges(group: pq.RowGroupMetaData, leaves: Sequence[Leaf]) -> list[range]:
+    """Where in the file a row group has these columns."""
+    ranges = []
+    for leaf in leaves:
+        chunk = group.column(leaf.position)
+        start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+        ranges.append(range(start, start + chunk.total_compressed_size))
+    return ranges
 
 
-def _int96_columns(file: pq.ParquetFile, names: list[str], schema: pa.Schema) -> set[str]:
-    times = {name for name in names if pa.types.is_timestamp(schema.field(name).type)}
-    stored = file.schema if times else ()
-    return times.intersection(one.path for one in stored if one.physical_type == "INT96")
-
-
-def _repair_int96(table: pa.Table, names: set[str]) -> pa.Table:
-    """Gives Spark's farthest timestamps the values that Spark itself reads back."""
-    if not names:
-        return table
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    for name in names:
-        times = columns[name].cast(pa.int64())
-        repaired = pc.if_else(
-            pc.less(times, _JULIAN_EPOCH), pc.subtract(times, _UNSIGNED_SHIFT), times
-        )
-        columns[name] = repaired.cast(columns[name].type)
-    return pa.table(columns)
+def _int96_columns(footer: pq.FileMetaData, leaves: Sequence[Leaf]) -> list[str]:
+    return [
+        leaf.column
+        for leaf in leaves
+        if pa.types.is_timestamp(leaf.kind)
+        and not leaf.is_nested
+        and footer.schema.column(leaf.position).physical_type == "INT96"
+    ]

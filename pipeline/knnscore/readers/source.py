@@ -8,11 +8,11 @@ from functools import lru_cache
 import pyarrow as pa
 
 from knnscore.readers.names import check_names
+from knnscore.readers.sizes import BATCH_BYTES, BATCH_ROWS, batches
 from knnscore.readers.views import plain_schema, plain_table
 from knnscore.schema import Rows
 
-_BATCH_ROWS = 1 << 15
-_BATCH_CELLS = 1 << 22
+_BATCH_CELLS = BATCH_BYTES // 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
-        """Yields non-empty batches in order. `columns` maps the job's names to the source's."""
+        """Yields non-empty batches in order. `columns` maps the job's names to the source's.
+
+        A batch takes at most about BATCH_BYTES once decoded, unless it is a single record.
+        """
 
     def cut(self, size: int) -> list[Span | None]:
         """Spans of about `size` stored bytes that hold each record once; None is all of them."""
@@ -57,17 +60,19 @@ class TableSource(Source):
 
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
         table = self._table.select(list(dict.fromkeys(columns.values())))
-        if not self.schema.equals(self._table.schema):
-            table = plain_table(table, self.schema)
-        table = renamed(table, columns)
-        step = batch_rows(table.nbytes // max(8 * table.num_rows, 1))
-        for start in range(0, table.num_rows, step):
-            yield Rows.of(table.slice(start, step), None, start + 1)
+        has_views = not self.schema.equals(self._table.schema)
+        step = batch_rows(table.num_columns)
+        starts, first_row = range(0, table.num_rows, step), 1
+        slices = (table.slice(start, min(step, table.num_rows - start)) for start in starts)
+        for batch in batches(slices, table.schema):
+            plain = plain_table(batch, self.schema) if has_views else batch
+            yield Rows.of(renamed(plain, columns), None, first_row)
+            first_row += batch.num_rows
 
 
 def batch_rows(columns: int) -> int:
     """How many rows of this many columns to hold at a time."""
-    return max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, columns)))
+    return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(1, columns)))
 
 
 def renamed(table: pa.Table, columns: Mapping[str, str]) -> pa.Table:

@@ -92,7 +92,7 @@ def is_copy(name: str, files: Mapping[str, FileStamp]) -> bool:
 
 def _chunks(file: FileStamp) -> Iterator[bytes]:
     """A file's content, decompressed. The last chunk is empty."""
-    with storage.at(file.path).open(file) as stored:
+    with storage.at(file.path).open(file, storage.in_order(0, file.size)) as stored:
         codec = codec_of(file.path)
         stream = pa.CompressedInputStream(stored, codec) if codec else stored
         yield from iter(lambda: stream.read(_COMPARED_BYTES), b"")

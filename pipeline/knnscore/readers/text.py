@@ -1,63 +1,66 @@
 """Delimited text files, plain or compressed. Every field is read as text."""
 
-import codecs
 import csv
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from knnscore import storage
-from knnscore.errors import DataError, JobError, counted
-from knnscore.limits import MAX_RECORD_BYTES
-from knnscore.readers.formats import refuse_unread_format
+from knnscore.errors import DataError, counted
 from knnscore.readers.joins import header_of
-from knnscore.readers.layout import SAMPLE_ROWS, Expected, Layout, find_layout
+from knnscore.readers.layout import Expected, Layout, find_layout
 from knnscore.readers.names import check_names
 from knnscore.readers.records import Block, TextFile, blocks, without_padding
+from knnscore.readers.sizes import runs_within_budget
 from knnscore.readers.source import Source, Span, interned, pandas_index, renamed
+from knnscore.readers.stored_text import StoredText
 from knnscore.schema import Rows
 
 _CHUNK_BYTES = 4 << 20
 # Each chunk costs some time for every column, so a wider file is read in larger chunks.
 _COLUMNS_A_CHUNK = 8192
-_SAMPLE_BYTES = 1 << 15
-_AMPLE_SAMPLE_BYTES = 1 << 20
+# A record's number, its file and its place in the text; and the place of each field.
+_RECORD_OVERHEAD, _FIELD_OVERHEAD = 20, 4
 # Compressors read ahead, so a compressed file's row count can only be guessed.
 _TYPICAL_COMPRESSION = 3
 
 
 class TextSource(Source):
-    """One text file. Constructing it reads a sample; an empty file has no layout or columns."""
+    """One text file, whose rows begin `start` bytes into its text. An empty one has no layout."""
 
     is_counted = False
 
-    def __init__(self, stamp: storage.FileStamp, expected: Expected, codec: str | None) -> None:
-        self.name = path = stamp.path
-        self._stamp = stamp
-        self._codec = codec
-        self._encoding = expected.encoding
-        mark, lines, whole = self._sample()
-        self.layout = find_layout(path, self._decoded(lines), expected)
-        names = self.layout.names if self.layout else ()
-        check_names(path, names)
+    def __init__(self, text: StoredText, layout: Layout | None, start: int, rows: int) -> None:
+        self.name = text.stamp.path
+        self.layout = layout
+        names = layout.names if layout else ()
+        check_names(self.name, names)
         self.schema = interned(pa.schema((name, pa.string()) for name in names if name))
         self.bookkeeping = pandas_index(self.schema)
-        skipped = self.layout.skipped_lines if self.layout else len(lines)
-        self._start = len(mark) + sum(map(len, lines[:skipped]))
-        self.estimated_rows = len(lines) - skipped
-        if not whole:
-            text_size = stamp.size * (_TYPICAL_COMPRESSION if self._codec else 1)
-            self.estimated_rows = max(len(lines), text_size * len(lines) // sum(map(len, lines)))
+        self.estimated_rows = rows
+        self._text = text
+        self._start = start
 
-    @property
-    def _seekable(self) -> bool:
-        return self._codec is None and self._encoding.codec == "utf-8"
+    @classmethod
+    def open(cls, stamp: storage.FileStamp, expected: Expected, codec: str | None) -> Self:
+        """Reads the first rows, to find the layout."""
+        text = StoredText(stamp, codec, expected.encoding)
+        mark, lines, whole = text.sample()
+        layout = find_layout(stamp.path, text.decoded(lines), expected)
+        skipped = layout.skipped_lines if layout else len(lines)
+        rows = len(lines) - skipped
+        if not whole:
+            text_size = stamp.size * (_TYPICAL_COMPRESSION if codec else 1)
+            rows = max(len(lines), text_size * len(lines) // sum(map(len, lines)))
+        return cls(text, layout, len(mark) + sum(map(len, lines[:skipped])), rows)
 
     def cut(self, size: int) -> list[Span | None]:
-        if not self._seekable or self._stamp.size <= size:
+        if not self._text.is_seekable or self._text.stamp.size <= size:
             return [None]
         spans: list[Span | None] = []
         start, stop, first_row = self._start, self._start, 1
@@ -74,15 +77,20 @@ class TextSource(Source):
     def read(self, columns: Mapping[str, str], span: Span | None = None) -> Iterator[Rows]:
         for block in self._blocks(span):
             assert self.layout is not None
-            table, faults = _fields(block.records, self.layout, columns)
-            yield Rows.of(
-                table,
-                self.name,
-                block.first_row,
-                records=pa.chunked_array([block.records]),
-                faults=faults,
-                notation=self.layout.notation,
-            )
+            # A record is held as it was written, and again as fields.
+            lengths = pc.binary_length(block.records).to_numpy()
+            sizes = 2 * lengths + (_RECORD_OVERHEAD + _FIELD_OVERHEAD * len(columns))
+            for start, length in runs_within_budget(sizes):
+                records = block.records.slice(start, length)
+                table, faults = _fields(records, self.layout, columns)
+                yield Rows.of(
+                    table,
+                    self.name,
+                    block.first_row + start,
+                    records=pa.chunked_array([records]),
+                    faults=faults,
+                    notation=self.layout.notation,
+                )
 
     def _blocks(self, span: Span | None) -> Iterator[Block]:
         if layout := self.layout:
@@ -92,96 +100,23 @@ class TextSource(Source):
                 layout.dialect,
                 len(layout.names),
                 header if layout.header_stands_out else None,
-                self._encoding,
+                self._text.encoding,
             )
             with closing(self._chunks(span)) as chunks:
                 yield from blocks(chunks, file, span.first_row if span else 1)
 
     def _chunks(self, span: Span | None) -> Generator[bytes, None, None]:
-        with self._open(span) as stream:
+        with self._text.open(span, to_end=True) as stream:
             if span is None:
                 stream.read(self._start)
-            in_doubt = self._encoding.may_garble
+            in_doubt = self._text.encoding.may_garble
             size = _CHUNK_BYTES * (1 + len(self.schema) // _COLUMNS_A_CHUNK)
             while chunk := stream.read(size):
                 if in_doubt and not chunk.isascii():
                     in_doubt = False
-                    if complaint := self._encoding.garbling(chunk):
+                    if complaint := self._text.encoding.garbling(chunk):
                         raise DataError(f"{self.name} {complaint}")
                 yield chunk
-
-    def _sample(self) -> tuple[bytes, list[bytes], bool]:
-        """Any byte-order mark, the first whole lines, and whether those are all the file has."""
-        with self._open(None) as stream:
-            text = b""
-            while True:
-                chunk = stream.read(max(_SAMPLE_BYTES, len(text)))
-                if not text:
-                    self._check_start(chunk)
-                text += chunk
-                mark = codecs.BOM_UTF8 if text.startswith(codecs.BOM_UTF8) else b""
-                lines = text.removeprefix(mark).splitlines(keepends=True)
-                if not chunk:
-                    return mark, lines, True
-                filled = sum(not line.isspace() for line in lines[:-1])
-                if filled >= SAMPLE_ROWS or (filled > 3 and len(text) > _AMPLE_SAMPLE_BYTES):
-                    return mark, lines[:-1], False
-                if len(text) > MAX_RECORD_BYTES:
-                    if filled:
-                        return mark, lines[:-1], False
-                    raise DataError(
-                        f"{self.name} has no complete row in its first "
-                        f"{MAX_RECORD_BYTES >> 20} MiB, the limit for one record.\n"
-                        "Check that it is a delimited text file or Parquet."
-                    )
-
-    def _check_start(self, start: bytes) -> None:
-        if self._codec or self._encoding.codec != "utf-8":
-            refuse_unread_format(self.name, start)
-        encoding = self._encoding
-        if start and encoding.may_garble and (complaint := encoding.garbling(start)):
-            raise JobError(f"{self.name} {complaint}")
-
-    def _decoded(self, lines: list[bytes]) -> list[str]:
-        is_marked = bool(lines) and lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if lines and b"\0" in lines[0] and not is_marked:
-            raise JobError(
-                f"{self.name} is neither Parquet nor {self._encoding.codec} text: it holds zero "
-                "bytes, as binary formats do.\nGive its table as CSV or Parquet. If it is text, "
-                f"name its encoding with {self._encoding.flag}, such as utf-16 or utf-16-le."
-            )
-        try:
-            return [line.decode() for line in lines]
-        except UnicodeDecodeError as error:
-            line = lines.index(error.object) + 1
-            raise JobError(
-                f"{self.name}, line {line:,}: {self._encoding.bad_byte(error)}"
-            ) from None
-
-    @contextmanager
-    def _open(self, span: Span | None) -> Iterator[pa.NativeFile]:
-        """A stream of the file's text, or of one span of it, as UTF-8."""
-        with storage.at(self.name).open(self._stamp) as stored:
-            try:
-                if span:
-                    yield stored.get_stream(span.start, span.stop - span.start)
-                    return
-                if self._codec and not self._stamp.size:
-                    raise OSError("it has no bytes")
-                stream = pa.CompressedInputStream(stored, self._codec) if self._codec else stored
-                yield pa.transcoding_input_stream(stream, self._encoding.codec, "utf-8")
-            except storage.StoreError:
-                raise
-            except UnicodeError as error:
-                raise DataError(
-                    f"{self.name} is not {self._encoding.codec} text: {error}.\n"
-                    f"Name its encoding with {self._encoding.flag}, such as utf-8."
-                ) from error
-            except (OSError, pa.ArrowInvalid) as error:
-                raise DataError(
-                    f"{self.name} cannot be read: {error}.\n"
-                    "It may be damaged or cut short. Export or copy it again."
-                ) from error
 
 
 def _fields(
@@ -191,8 +126,8 @@ def _fields(
 
     Such a record's row is null but for its first field, the only one that cannot have shifted.
     """
-    offsets = np.frombuffer(records.buffers()[1], np.int64)
-    text = records.buffers()[2][: offsets[len(records)]]
+    offsets = np.frombuffer(records.buffers()[1], np.int64)[records.offset :]
+    text = records.buffers()[2][offsets[0] : offsets[len(records)]]
     if layout.dialect.padding:
         text = without_padding(text, layout.dialect)
     ragged: dict[int, pyarrow.csv.InvalidRow] = {}

@@ -7,10 +7,9 @@ from typing import Any
 
 from knnscore.errors import JobError, printable
 from knnscore.storage.local import LocalStore
-from knnscore.storage.objects import StoreError
-from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store
+from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store, StoreError, in_order
 
-__all__ = ["Busy", "Entry", "FileStamp", "LockLost", "Store", "StoreError"]
+__all__ = ["Busy", "Entry", "FileStamp", "LockLost", "Store", "StoreError", "in_order"]
 
 _EXTRAS = {"gs": "gcp", "s3": "aws"}
 _options: dict[str, Any] = {}

@@ -10,8 +10,8 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from knnscore.storage.objects import Denied, ObjectStore, StoreError, bucket_and_key
-from knnscore.storage.store import FileStamp
+from knnscore.storage.objects import Denied, ObjectStore, bucket_and_key
+from knnscore.storage.store import FileStamp, StoreError
 
 
 class GcsStore(ObjectStore):
@@ -73,8 +73,13 @@ class GcsStore(ObjectStore):
     def _copy(self, source: str, destination: str) -> None:
         original, copy = self._blob(source), self._blob(destination)
         with _request(destination):
-            # Within one bucket a copy needs no rewriting, so it ends in one request.
-            original.bucket.copy_blob(original, copy.bucket, copy.name, retry=DEFAULT_RETRY)
+            if original.bucket.name == copy.bucket.name:
+                # Within one bucket a copy needs no rewriting, so it ends in one request.
+                original.bucket.copy_blob(original, copy.bucket, copy.name, retry=DEFAULT_RETRY)
+                return
+            token, _, _ = copy.rewrite(original, retry=DEFAULT_RETRY)
+            while token:
+                token, _, _ = copy.rewrite(original, token=token, retry=DEFAULT_RETRY)
 
     def _delete(self, path: str) -> None:
         with _request(path, tolerate=(NotFound,)):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store
+from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, ReadPlan, Store, StoreError
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -30,8 +30,15 @@ class LocalStore(Store):
             return sorted(entries, key=lambda entry: entry.name)
         return []
 
-    def open(self, file: FileStamp) -> pa.NativeFile:
+    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
         return pa.OSFile(file.path)
+
+    def download(self, file: FileStamp, local_path: str) -> None:
+        with self.drafting(local_path) as draft:
+            _link_or_copy(file.path, draft)
+            now = self.stamp(file.path)
+            if now is None or (now.size, now.version) != (file.size, file.version):
+                raise StoreError(f"{file.path} has changed since it was listed.")
 
     def read(self, path: str) -> bytes | None:
         with suppress(*_ABSENT, IsADirectoryError):
@@ -40,18 +47,28 @@ class LocalStore(Store):
 
     @contextmanager
     def create(self, path: str, *, durable: bool) -> Iterator[pa.NativeFile]:
+        with self.drafting(path) as draft, pa.OSFile(draft, "wb") as file:
+            yield file
+            if durable:
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def drafting(self, path: str) -> Iterator[str]:
+        """A hidden name beside `path`. The file there is moved to `path` if the block succeeds."""
         folder, name = os.path.split(path)
         os.makedirs(folder, exist_ok=True)
         draft = f"{folder}/.{name}.{uuid.uuid4().hex}"
         try:
-            with pa.OSFile(draft, "wb") as file:
-                yield file
-                if durable:
-                    os.fsync(file.fileno())
+            yield draft
             self.move(draft, path)
-        except BaseException:
-            self.remove(draft)
-            raise
+        finally:
+            # Even a move leaves the draft, if `path` was already a link to the same file.
+            with suppress(FileNotFoundError):
+                os.remove(draft)
+
+    def copy(self, source: str, destination: str) -> None:
+        with self.drafting(destination) as draft:
+            _link_or_copy(source, draft)
 
     def move(self, source: str, destination: str) -> None:
         os.makedirs(os.path.dirname(destination), exist_ok=True)
@@ -100,3 +117,13 @@ class LocalStore(Store):
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(os.path.realpath(source), destination)
+    except OSError:
+        # The paths are on two file systems, or on one without hard links.
+        shutil.copyfile(source, destination)
+        with open(destination, "rb") as copied:
+            os.fsync(copied.fileno())

@@ -1,31 +1,22 @@
 """What all object stores share: files and folders, built on a few requests that each store has."""
 
-import io
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 import pyarrow as pa
 
 from knnscore.errors import DataError
 from knnscore.storage.lease import lease
-from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, Store
+from knnscore.storage.local import LocalStore
+from knnscore.storage.ranges import RangedFile, write_at
+from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, ReadPlan, Store, StoreError
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
-# Parquet reads a little of each column in turn, so several blocks are kept, not just the last.
-_BLOCK_BYTES = 2 << 20
-_BLOCKS_KEPT = 64
-
-
-class StoreError(OSError):
-    """A request failed, after the client's own retries. The data itself may be sound."""
+_DOWNLOAD_PIECE_BYTES = 4 << 20
 
 
 class Denied(StoreError, PermissionError):
@@ -70,10 +61,33 @@ class ObjectStore(Store):
                 entries.append(Entry(name, is_folder=False, stamp=found))
         return sorted(entries, key=lambda entry: entry.name)
 
-    def open(self, file: FileStamp) -> pa.NativeFile:
+    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
+        self._check_if_empty(file)
+        return pa.PythonFile(RangedFile(partial(self._fetch, file), file.size, plan), mode="r")
+
+    def download(self, file: FileStamp, local_path: str) -> None:
+        def fetch_piece(start: int) -> None:
+            content = self._fetch(file, start, min(start + _DOWNLOAD_PIECE_BYTES, file.size))
+            write_at(target.fileno(), content, start)
+
+        self._check_if_empty(file)
+        with (
+            LocalStore().drafting(local_path) as draft,
+            open(draft, "wb") as target,
+            ThreadPoolExecutor(PARALLEL_REQUESTS) as pool,
+        ):
+            list(pool.map(fetch_piece, range(0, file.size, _DOWNLOAD_PIECE_BYTES)))
+
+    def _check_if_empty(self, file: FileStamp) -> None:
         if not file.size and self.read(file.path):
             raise _wrong_size(file)
-        return pa.PythonFile(io.BufferedReader(_RangedFile(self, file)), mode="r")
+
+    def _fetch(self, file: FileStamp, start: int, stop: int) -> bytes:
+        """Asks for a byte past the object's end, to learn that it ends where the store says."""
+        content = self._read_range(file, start, stop + 1 if stop == file.size else stop)
+        if len(content) != stop - start:
+            raise _wrong_size(file)
+        return content
 
     @contextmanager
     def create(self, path: str, *, durable: bool) -> Iterator[pa.NativeFile]:
@@ -81,6 +95,9 @@ class ObjectStore(Store):
             with pa.OSFile(draft.name, "wb") as file:
                 yield file
             self._upload(draft.name, path)
+
+    def copy(self, source: str, destination: str) -> None:
+        self._copy(source, destination)
 
     def move(self, source: str, destination: str) -> None:
         self._copy(source, destination)
@@ -106,45 +123,8 @@ def bucket_and_key(path: str) -> tuple[str, str]:
     return bucket, key
 
 
-def _read_block(store: ObjectStore, file: FileStamp, start: int) -> bytes:
-    """Asks for a byte past the object's end, to learn that it ends where the store says it does."""
-    stop = min(start + _BLOCK_BYTES, file.size)
-    block = store._read_range(file, start, stop + 1 if stop == file.size else stop)
-    if len(block) != stop - start:
-        raise _wrong_size(file)
-    return block
-
-
 def _wrong_size(file: FileStamp) -> DataError:
     return DataError(
         f"{file.path} does not have the {file.size:,} bytes that its store reports, so rows could "
         "be lost.\nUpload it again, or check any proxy or cache in front of the store."
     )
-
-
-class _RangedFile(io.RawIOBase):
-    """One version of an object, fetched a block at a time."""
-
-    def __init__(self, store: ObjectStore, file: FileStamp) -> None:
-        self._size = file.size
-        self._position = 0
-        self._block = lru_cache(_BLOCKS_KEPT)(partial(_read_block, store, file))
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        if self._position >= self._size:
-            return 0
-        target, skip = memoryview(buffer), self._position % _BLOCK_BYTES
-        data = memoryview(self._block(self._position - skip))[skip : skip + len(target)]
-        target[: len(data)] = data
-        self._position += len(data)
-        return len(data)

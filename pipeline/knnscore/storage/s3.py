@@ -9,8 +9,8 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from knnscore.storage.objects import Denied, ObjectStore, StoreError, bucket_and_key
-from knnscore.storage.store import PARALLEL_REQUESTS, FileStamp
+from knnscore.storage.objects import Denied, ObjectStore, bucket_and_key
+from knnscore.storage.store import PARALLEL_REQUESTS, FileStamp, StoreError
 
 _ABSENT = ("404", "NoSuchKey")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")

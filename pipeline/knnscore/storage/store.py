@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,19 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-PARALLEL_REQUESTS = 10
+PARALLEL_REQUESTS = 16
+# The most that one request fetches ahead of a reader.
+PIECE_BYTES = 2 << 20
+
+# The byte ranges that a reader will want, in stages. It reads the ranges of a stage side by side,
+# and does not come back to them once it has begun the next.
+ReadPlan = Iterable[Sequence[range]]
+
+
+def in_order(start: int, stop: int) -> Iterator[list[range]]:
+    """The plan for reading straight through."""
+    for first in range(start, stop, PIECE_BYTES):
+        yield [range(first, min(first + PIECE_BYTES, stop))]
 
 
 @dataclass(frozen=True, order=True)
@@ -34,6 +46,10 @@ class Entry:
     stamp: FileStamp | None = None
 
 
+class StoreError(OSError):
+    """A request failed, after the client's own retries. The data itself may be sound."""
+
+
 class Busy(Exception):
     """A living process holds the lock."""
 
@@ -54,8 +70,15 @@ class Store(ABC):
         """What a folder holds, in name order; nothing if there is no such folder."""
 
     @abstractmethod
-    def open(self, file: FileStamp) -> pa.NativeFile:
-        """Opens a file for ranged reads of its stored bytes."""
+    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
+        """Opens a file for ranged reads of its stored bytes. A plan only makes them faster."""
+
+    @abstractmethod
+    def download(self, file: FileStamp, local_path: str) -> None:
+        """Puts the stamped version of a file at a local path, whole or not at all.
+
+        Raises StoreError if the file is no longer that version.
+        """
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
@@ -64,6 +87,13 @@ class Store(ABC):
     @abstractmethod
     def create(self, path: str, *, durable: bool) -> AbstractContextManager[pa.NativeFile]:
         """Writes a file that appears at `path`, replacing any other, only if the block succeeds."""
+
+    @abstractmethod
+    def copy(self, source: str, destination: str) -> None:
+        """Replaces the destination in one step. Both paths must be in this store.
+
+        The two may share their bytes, so neither may be changed in place afterwards.
+        """
 
     @abstractmethod
     def move(self, source: str, destination: str) -> None:
