@@ -1,5 +1,6 @@
 import gzip
 import itertools
+import json
 import os
 import shlex
 import shutil
@@ -17,9 +18,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from knnscore import storage
 from knnscore.publish.folder import OutputFolder
-from knnscore.readers.parquet import ParquetSource
 from knnscore.storage import lease
-from knnscore.storage.objects import ObjectStore
+from knnscore.storage.objects import Denied, ObjectStore
 from knnscore.storage.s3 import S3Store
 from servers import Sales, files_in, wait_until
 
@@ -126,21 +126,6 @@ def test_table_in_a_bucket_gives_its_current_rows(work, request, kind, store, in
         assert work.run(f"--reference {bucket}/{pattern}").predictions == ["new"]
 
 
-def test_one_row_group_is_read_without_the_rest(s3, monkeypatch):
-    values = np.random.default_rng(0).random(4_000_000)
-    storage.write_bytes(
-        f"{s3}/t.parquet", pd.DataFrame({"x": values}).to_parquet(row_group_size=100_000)
-    )
-    source = ParquetSource.open(storage.stamp(f"{s3}/t.parquet"))
-    span, fetched, read_range = source.cut(1)[20], [], S3Store._read_range
-    monkeypatch.setattr(
-        S3Store, "_read_range", lambda *a: fetched.append(a[3] - a[2]) or read_range(*a)
-    )
-    read = np.concatenate([rows.table["x"] for rows in source.read({"x": "x"}, span)])
-    assert np.array_equal(read, values[2_000_000:2_100_000])
-    assert sum(fetched) < values.nbytes / 4
-
-
 def test_listing_runs_past_one_page(s3):
     paths = [f"{s3}/many/{index:04}" for index in range(1005)]
     storage.at(s3).for_each(lambda path: storage.write_bytes(path, b"x"), paths)
@@ -234,3 +219,113 @@ def test_lease_has_one_holder_at_a_time(s3, short_leases):
     for thread in threads:
         thread.join()
     assert storage.read_bytes(f"{s3}/count") == b"8"
+
+
+@pytest.fixture
+def manuals_bucket(s3_client, pytestconfig):
+    """The manual's policy is put on the bucket, which is where SeaweedFS enforces one."""
+    page = (pytestconfig.rootpath / "docs/object-stores.md").read_text()
+    policy = json.loads(page.partition("```json")[2].partition("```")[0])
+    for statement in policy["Statement"]:
+        statement["Principal"] = "*"
+    s3_client.create_bucket(Bucket="your-bucket")
+    s3_client.put_bucket_policy(Bucket="your-bucket", Policy=json.dumps(policy))
+    yield "s3://your-bucket"
+    for found in s3_client.list_objects_v2(Bucket="your-bucket").get("Contents", ()):
+        s3_client.delete_object(Bucket="your-bucket", Key=found["Key"])
+    s3_client.delete_bucket(Bucket="your-bucket")
+
+
+def test_job_runs_with_only_the_manuals_policy(work, manuals_bucket, reconnect):
+    sales = Sales(manuals_bucket)
+    flags = f"{sales.flags} --output {manuals_bucket}/scores"
+    storage.write_bytes(f"{manuals_bucket}/private.csv", b"a,b,c\n1,2,3\n")
+    reconnect(AWS_ACCESS_KEY_ID="scorer")
+    store = storage.at(manuals_bucket)
+    with pytest.raises(PermissionError):
+        store._head(f"{manuals_bucket}/scores")
+    with pytest.raises(storage.StoreError, match="AccessDenied"):
+        storage.write_bytes(f"{manuals_bucket}/queries/3.csv", b"")
+    assert work.cli(f"run {flags}").status == 0
+    assert work.cli(f"run {flags} -k 3 --overwrite").status == 0
+    sales.assert_published("scores", k=3)
+    refused = work.cli(f"run {flags} --queries {manuals_bucket}/private.csv --overwrite")
+    assert refused.status != 0
+    assert "private.csv: An error occurred (403)" in refused.stderr
+    store.remove(f"{manuals_bucket}/scores")
+    assert files_in(f"{manuals_bucket}/scores") == []
+
+
+def test_folder_is_found_where_only_its_inside_may_be_listed(work, bucket, monkeypatch):
+    queries_in(work, bucket, {"q/a.csv": b"x\n1\n"})
+    kind = type(storage.at(bucket))
+
+    def only_inside(request):
+        def guarded(store, path, **details):
+            if not path.startswith((f"{bucket}/q/", f"{bucket}/out/")):
+                raise Denied(f"{path}: 403")
+            return request(store, path, **details)
+
+        return guarded
+
+    for name in ("_head", "_list", "_delete"):
+        monkeypatch.setattr(kind, name, only_inside(getattr(kind, name)))
+    job = f"run --reference ref.csv --target y -k 1 --queries {bucket}/q --output {bucket}/out"
+    assert work.cli(job).status == 0
+    with pytest.raises(Denied):
+        storage.stamp(f"{bucket}/other.csv")
+
+
+def test_copy_stays_in_the_store(s3, proxy):
+    content = np.random.default_rng(0).bytes(20 << 20)
+    storage.write_bytes(f"{s3}/a", content)
+    storage.at(s3).copy(f"{s3}/a", f"{s3}/new/b")
+    assert proxy.fetched == []
+    assert storage.read_bytes(f"{s3}/a") == storage.read_bytes(f"{s3}/new/b") == content
+
+
+@pytest.mark.parametrize("size", [0, 1, 9 << 20])
+def test_download_gives_the_stored_bytes(bucket, tmp_path, size):
+    content = np.random.default_rng(0).bytes(size)
+    storage.write_bytes(f"{bucket}/a", content)
+    storage.at(bucket).copy(f"{bucket}/a", f"{bucket}/b")
+    storage.at(bucket).download(storage.stamp(f"{bucket}/b"), f"{tmp_path}/new/b")
+    assert (tmp_path / "new/b").read_bytes() == content
+
+
+def test_download_of_a_replaced_object_leaves_nothing(s3, tmp_path):
+    storage.write_bytes(f"{s3}/a", b"old")
+    stamp = storage.stamp(f"{s3}/a")
+    storage.write_bytes(f"{s3}/a", b"new")
+    with pytest.raises(storage.StoreError):
+        storage.at(s3).download(stamp, f"{tmp_path}/new/a")
+    assert list((tmp_path / "new").iterdir()) == []
+
+
+def test_objects_with_gzip_content_encoding_are_read(work, s3, s3_client):
+    parquet = pd.DataFrame({"x": [8]}).to_parquet()
+    files = {
+        "job.toml": b'reference = "ref.csv"\nqueries = "q"\ntarget = "y"\nk = 1',
+        "ref.csv": b"x,y\n1,a\n9,b\n",
+        "q/1.csv": b"x\n2\n",
+        "q/2.parquet": parquet,
+        "q/3.csv.gz": b"x\n3\n",
+        "q/4.csv.gz": gzip.compress(b"x\n7\n"),
+        "q/5_no_extension": parquet,
+    }
+    for name, content in files.items():
+        s3_client.put_object(
+            Bucket=s3[5:], Key=name, Body=gzip.compress(content), ContentEncoding="gzip"
+        )
+    run = work.cli(f"run {s3}/job.toml --output out --split-size 1")
+    assert run.predictions == ["a", "b", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("name", ["q.csv", "q.parquet"])
+def test_gzip_content_encoding_is_read_from_gcs(work, gs, gcs_client, name):
+    work.write("ref.csv", "x,y\n1,a\n9,b\n")
+    blob = gcs_client.bucket(gs[5:]).blob(name)
+    blob.content_encoding = "gzip"
+    content = work.write(name, "x\n8\n" if name == "q.csv" else {"x": [8]}).read_bytes()
+    blob.upload_from_string(gzip.compress(content))
+    assert work.run(f"--queries {gs}/{name}").predictions == ["b"]

@@ -16,8 +16,10 @@ from knnscore.readers.names import check_names, fold
 from knnscore.readers.parquet import ParquetSource
 from knnscore.readers.sizes import BATCH_BYTES
 from knnscore.readers.source import Source, Span, interned
+from knnscore.readers.stored_text import StoredText
 from knnscore.readers.tables.snapshot import Snapshot
 from knnscore.readers.text import TextSource
+from knnscore.readers.wrapped import wrapped_start
 from knnscore.schema import Rows
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -168,11 +170,14 @@ def _open(
         try:
             return ParquetSource.open(stamp)
         except DataError:
-            _refuse_misnamed(stamp)
-            raise
+            if not wrapped_start(stamp, _start(stamp)):
+                _refuse_misnamed(stamp)
+                raise
     start = _start(stamp)
+    inner = wrapped_start(stamp, start)
+    start, is_wrapped = inner or start, inner is not None
     if start.startswith(PARQUET_START):
-        return ParquetSource.open(stamp)
+        return ParquetSource.open(stamp, is_wrapped=is_wrapped)
     refuse_unread_format(stamp.path, start)
     if from_folders:
         expected = replace(
@@ -180,7 +185,8 @@ def _open(
             required=tuple(name for name in expected.required if fold(name) not in from_folders),
             from_folders=tuple(name for name in expected.required if fold(name) in from_folders),
         )
-    return TextSource.open(stamp, expected, codec_of(stamp.path, start))
+    text = StoredText(stamp, codec_of(stamp.path, start), expected.encoding, is_wrapped)
+    return TextSource.open(text, expected)
 
 
 def _refuse_misnamed(stamp: storage.FileStamp) -> None:

@@ -1,7 +1,7 @@
 """Parquet files, read a few pages at a time so that a huge row group costs no more memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import groupby
 from typing import Self
@@ -18,6 +18,7 @@ from knnscore.readers.names import check_names
 from knnscore.readers.sizes import batches
 from knnscore.readers.source import Source, Span, interned, pandas_index, renamed
 from knnscore.readers.views import plain_schema, plain_table
+from knnscore.readers.wrapped import unwrapped
 from knnscore.schema import Rows, place
 
 # A file ends with the length of its footer, and a signature.
@@ -27,10 +28,15 @@ _FIRST_JULIAN_DAY = -2_440_588 * 86_400_000_000
 
 
 class ParquetSource(Source):
-    """One Parquet file."""
+    """One Parquet file. One that `is_wrapped` in gzip can only be read whole."""
 
     def __init__(
-        self, stamp: storage.FileStamp, schema: pa.Schema, rows: int, footer_size: int
+        self,
+        stamp: storage.FileStamp,
+        schema: pa.Schema,
+        rows: int,
+        footer_size: int,
+        is_wrapped: bool,
     ) -> None:
         check_names(stamp.path, schema.names)
         self.name = stamp.path
@@ -40,16 +46,20 @@ class ParquetSource(Source):
         self.names_by_id: dict[int, str] = {}
         self._stamp = stamp
         self._footer_size = footer_size
+        self._is_wrapped = is_wrapped
         self._has_views = not self.schema.equals(schema)
 
     @classmethod
-    def open(cls, stamp: storage.FileStamp, *, with_ids: bool = False) -> Self:
+    def open(
+        cls, stamp: storage.FileStamp, *, with_ids: bool = False, is_wrapped: bool = False
+    ) -> Self:
         """Reads the footer. `with_ids` notes the field ids by which a table knows its columns."""
-        with _reading(stamp.path):
-            length = int.from_bytes(_tail(stamp, _ENDING_BYTES)[:4], "little")
-            footer = _footer(stamp, length + _ENDING_BYTES)
+        with _reading(stamp, is_wrapped) as file:
+            ending = _tail(file, _ENDING_BYTES)
+            length = int.from_bytes(ending[:4], "little") if ending.endswith(b"PAR1") else 0
+            footer = _footer(file, length + _ENDING_BYTES)
             schema = reader(pa.BufferReader(b""), footer, 0).schema_arrow
-        source = cls(stamp, schema, footer.num_rows, length + _ENDING_BYTES)
+        source = cls(stamp, schema, footer.num_rows, length + _ENDING_BYTES, is_wrapped)
         # Apart from the schema, since schemas that differ only in these count as equal.
         source.names_by_id = {
             int(key): field.name
@@ -59,8 +69,10 @@ class ParquetSource(Source):
         return source
 
     def cut(self, size: int) -> list[Span | None]:
-        with _reading(self.name):
-            footer = _footer(self._stamp, self._footer_size)
+        if self._is_wrapped:
+            return [None]
+        with _reading(self._stamp, self._is_wrapped) as file:
+            footer = _footer(file, self._footer_size)
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         spans: list[Span | None] = []
         start, first_row, stored, rows = 0, 1, 0, 0
@@ -76,13 +88,13 @@ class ParquetSource(Source):
         first_row = span.first_row if span else 1
         leaves = leaves_of(self.schema, list(columns.values()))
         schema = pa.schema(map(self.schema.field, dict.fromkeys(leaf.column for leaf in leaves)))
-        with _reading(self.name):
-            footer = _footer(self._stamp, self._footer_size)
+        with _reading(self._stamp, self._is_wrapped) as file:
+            footer = _footer(file, self._footer_size)
             groups = range(span.start, span.stop) if span else range(footer.num_row_groups)
             expected = first_row + sum(footer.row_group(group).num_rows for group in groups)
             int96 = _int96_columns(footer, leaves)
-            plan = (_stored_ranges(footer.row_group(group), leaves) for group in groups)
-            with storage.at(self.name).open(self._stamp, plan) as stored:
+            plan = _read_plan(footer, groups, leaves)
+            with storage.at(file.path).open(file, plan) as stored:
                 tables = _tables(stored, footer, groups, leaves)
                 for table in batches(map(self._checked, tables), schema):
                     for name in int96:
@@ -107,14 +119,16 @@ class ParquetSource(Source):
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _reading(stamp: storage.FileStamp, is_wrapped: bool) -> Iterator[storage.FileStamp]:
+    """Gives the file to read, and names the input in any complaint about its content."""
     try:
-        yield
+        with unwrapped(stamp) if is_wrapped else nullcontext(stamp) as file:
+            yield file
     except storage.StoreError:
         raise
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         raise DataError(
-            f"{path} is not a readable Parquet file: {error}\n"
+            f"{stamp.path} is not a readable Parquet file: {error}\n"
             "It may be damaged or cut short. Export or copy it again."
         ) from error
 
@@ -149,6 +163,21 @@ def _tables(
                 yield from side_by_side(
                     [decode(stored, footer, [group], one, most) for one in bands]
                 )
+
+
+def _read_plan(
+    footer: pq.FileMetaData, groups: range, leaves: Sequence[Leaf]
+) -> Iterator[list[range]]:
+    """A batch is read column by column, so a stage has enough row groups to fill one."""
+    stage: list[range] = []
+    rows, most = 0, most_rows(leaves)
+    for group in map(footer.row_group, groups):
+        stage += _stored_ranges(group, leaves)
+        rows += group.num_rows
+        if rows >= most:
+            yield stage
+            stage, rows = [], 0
+    yield stage
 
 
 def _stored_ranges(group: pq.RowGroupMetaData, leaves: Sequence[Leaf]) -> list[range]:

@@ -23,11 +23,12 @@ _LARGEST_SAMPLE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class StoredText:
-    """`codec` is Arrow's name for the file's compression."""
+    """`codec` is Arrow's name for the file's compression. `is_wrapped` adds gzip around that."""
 
     stamp: storage.FileStamp
     codec: str | None
     encoding: Encoding
+    is_wrapped: bool = False
 
     @property
     def name(self) -> str:
@@ -102,7 +103,8 @@ class StoredText:
                     return
                 if self.codec and not self.stamp.size:
                     raise OSError("it has no bytes")
-                stream = pa.CompressedInputStream(stored, self.codec) if self.codec else stored
+                inner = pa.CompressedInputStream(stored, "gzip") if self.is_wrapped else stored
+                stream = pa.CompressedInputStream(inner, self.codec) if self.codec else inner
                 yield pa.transcoding_input_stream(stream, self.encoding.codec, "utf-8")
             except storage.StoreError:
                 raise

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from knnscore import storage
 from knnscore.errors import DataError, counted
 from knnscore.readers.joins import header_of
 from knnscore.readers.layout import Expected, Layout, find_layout
@@ -47,15 +46,14 @@ class TextSource(Source):
         self._start = start
 
     @classmethod
-    def open(cls, stamp: storage.FileStamp, expected: Expected, codec: str | None) -> Self:
+    def open(cls, text: StoredText, expected: Expected) -> Self:
         """Reads the first rows, to find the layout."""
-        text = StoredText(stamp, codec, expected.encoding)
         mark, lines, whole = text.sample()
-        layout = find_layout(stamp.path, text.decoded(lines), expected)
+        layout = find_layout(text.name, text.decoded(lines), expected)
         skipped = layout.skipped_lines if layout else len(lines)
         rows = len(lines) - skipped
         if not whole:
-            text_size = stamp.size * (_TYPICAL_COMPRESSION if codec else 1)
+            text_size = text.stamp.size * (_TYPICAL_COMPRESSION if text.codec else 1)
             rows = max(len(lines), text_size * len(lines) // sum(map(len, lines)))
         return cls(text, layout, len(mark) + sum(map(len, lines[:skipped])), rows)
 

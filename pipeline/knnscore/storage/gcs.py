@@ -11,7 +11,7 @@ from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from knnscore.storage.objects import Denied, ObjectStore, bucket_and_key
-from knnscore.storage.store import FileStamp, StoreError
+from knnscore.storage.store import CONNECTIONS_KEPT, FileStamp, StoreError
 
 
 class GcsStore(ObjectStore):
@@ -23,14 +23,22 @@ class GcsStore(ObjectStore):
     def __init__(self) -> None:
         with _request("Google Cloud Storage"):
             self._client = Client(project=None)
+        # The client has no option for this, and warns of each connection that it cannot keep.
+        for adapter in self._client._http.adapters.values():
+            adapter.init_poolmanager(connections=10, maxsize=CONNECTIONS_KEPT)
 
-    def stamp(self, path: str) -> FileStamp | None:
-        if bucket_and_key(path)[1]:
-            with _request(path, tolerate=(NotFound,)):
-                blob = self._blob(path)
-                blob.reload()
-                return _stamp(blob)
+    def _head(self, path: str) -> FileStamp | None:
+        with _request(path, tolerate=(NotFound,)):
+            blob = self._blob(path)
+            blob.reload()
+            return _stamp(blob)
         return None
+
+    def is_gzip_encoded(self, path: str) -> bool:
+        with _request(path):
+            blob = self._blob(path)
+            blob.reload()
+            return bool(blob.content_encoding == "gzip")
 
     def read(self, path: str) -> bytes | None:
         with _request(path, tolerate=(NotFound,)):
@@ -44,11 +52,11 @@ class GcsStore(ObjectStore):
             return str(blob.generation)
         return None
 
-    def _list(self, folder: str, *, recursive: bool) -> Iterator[FileStamp | str]:
-        bucket, prefix = bucket_and_key(f"{folder}/")
-        with _request(folder):
+    def _list(self, prefix: str, *, recursive: bool) -> Iterator[FileStamp | str]:
+        bucket, key = bucket_and_key(prefix)
+        with _request(prefix):
             found = self._client.list_blobs(
-                bucket, prefix=prefix, delimiter=None if recursive else "/"
+                bucket, prefix=key, delimiter=None if recursive else "/"
             )
             yield from map(_stamp, found)
             yield from (f"gs://{bucket}/{subfolder}" for subfolder in found.prefixes)

@@ -4,7 +4,7 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -27,8 +27,11 @@ class ObjectStore(Store):
     """Every request raises StoreError, and never the client library's own errors."""
 
     @abstractmethod
-    def _list(self, folder: str, *, recursive: bool) -> Iterator[FileStamp | str]:
-        """The objects under a folder and, unless `recursive`, the URLs of its subfolders."""
+    def _head(self, path: str) -> FileStamp | None: ...
+
+    @abstractmethod
+    def _list(self, prefix: str, *, recursive: bool) -> Iterator[FileStamp | str]:
+        """The objects whose URLs start so and, unless `recursive`, the URLs of such folders."""
 
     @abstractmethod
     def _read_range(self, file: FileStamp, start: int, stop: int) -> bytes:
@@ -48,9 +51,30 @@ class ObjectStore(Store):
     def swap(self, path: str, version: str | None, content: bytes) -> str | None:
         """Writes only over that version, or nothing. Gives the new version, or None if it lost."""
 
+    def stamp(self, path: str) -> FileStamp | None:
+        if not bucket_and_key(path)[1]:
+            return None
+        try:
+            return self._head(path)
+        except Denied:
+            if self._is_no_object(path):
+                return None
+            raise
+
+    def _is_no_object(self, path: str) -> bool:
+        """Whether listing explains a denial: rights to `folder/*` do not cover `folder` itself."""
+        with suppress(Denied):
+            # A key comes before all others that start with it.
+            first = next(self._list(path, recursive=True), None)
+            return not (isinstance(first, FileStamp) and first.path == path)
+        with suppress(Denied):
+            next(self._list(f"{path}/", recursive=False), None)
+            return True
+        return False
+
     def entries(self, folder: str) -> list[Entry]:
         entries = []
-        for found in self._list(folder, recursive=False):
+        for found in self._list(f"{folder}/", recursive=False):
             if found == f"{folder}//":
                 inside = self.entries(f"{folder}/")
                 entries += [replace(entry, name=f"/{entry.name}") for entry in inside]
@@ -104,9 +128,13 @@ class ObjectStore(Store):
         self._delete(source)
 
     def remove(self, path: str) -> None:
-        inside = [found for found in self._list(path, recursive=True) if not isinstance(found, str)]
-        self.for_each(self._delete, [found.path for found in inside])
-        self._delete(path)
+        inside = self._list(f"{path}/", recursive=True)
+        self.for_each(self._delete, [one.path for one in inside if isinstance(one, FileStamp)])
+        try:
+            self._delete(path)
+        except Denied:
+            if self.stamp(path):
+                raise
 
     @contextmanager
     def lock(self, path: str, *, wait: bool) -> Iterator[Store]:

@@ -23,7 +23,7 @@ _SMALL_GAP = 256
 class _Piece:
     """One request. `turn` is when it should be needed: a stage, and a share of the way through.
 
-    Once asked for, it has a `slot` in the temporary file until its `last_stage` is over.
+    Once asked for, it has a `slot` in the temporary file until its `last_stage` is well past.
     """
 
     start: int
@@ -95,12 +95,12 @@ class RangedFile(io.RawIOBase):
         return self._fetch(start, stop)
 
     def _reach(self, piece: _Piece) -> None:
-        """Lets go of the stages before a piece, and asks for all up to it and some beyond."""
+        """Lets go of what lies well before a piece, and asks for all up to it and some beyond."""
         if piece.turn[0] > self._stage:
             self._stage = piece.turn[0]
             for held in self._held:
                 is_done = held.arrival is not None and held.arrival.done()
-                if held.last_stage < self._stage and is_done and held.slot is not None:
+                if held.last_stage + 1 < self._stage and is_done and held.slot is not None:
                     self._free_slots.append(held.slot)
                     held.slot = None
             self._held = [held for held in self._held if held.slot is not None]

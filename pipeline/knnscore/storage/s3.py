@@ -1,5 +1,6 @@
 """Amazon S3, and servers that speak its protocol."""
 
+import gzip
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from knnscore.storage.objects import Denied, ObjectStore, bucket_and_key
-from knnscore.storage.store import PARALLEL_REQUESTS, FileStamp, StoreError
+from knnscore.storage.store import CONNECTIONS_KEPT, FileStamp, StoreError
 
 _ABSENT = ("404", "NoSuchKey")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
@@ -36,7 +37,7 @@ class S3Store(ObjectStore):
             _CLIENT_KEYS[key]: value for key, value in options.items() if key in _CLIENT_KEYS
         }
         config = Config(
-            retries={"mode": "standard", "max_attempts": 6}, max_pool_connections=PARALLEL_REQUESTS
+            retries={"mode": "standard", "max_attempts": 6}, max_pool_connections=CONNECTIONS_KEPT
         )
         identity = {key: value for key, value in settings.items() if key.startswith("aws_")}
         self._session = boto3.Session(**identity)
@@ -56,16 +57,20 @@ class S3Store(ObjectStore):
             options |= {"aws_endpoint_url": endpoint, "aws_allow_http": "true"}
         return {key: value for key, value in options.items() if value}
 
-    def stamp(self, path: str) -> FileStamp | None:
-        if bucket_and_key(path)[1]:
-            with _request(path, tolerate=_ABSENT):
-                found = self._client.head_object(**_address(path))
-                return FileStamp(path, found["ContentLength"], found["ETag"].strip('"'))
+    def _head(self, path: str) -> FileStamp | None:
+        with _request(path, tolerate=_ABSENT):
+            found = self._client.head_object(**_address(path))
+            return FileStamp(path, found["ContentLength"], found["ETag"].strip('"'))
         return None
+
+    def is_gzip_encoded(self, path: str) -> bool:
+        with _request(path):
+            return _is_gzip(self._client.head_object(**_address(path)))
 
     def read(self, path: str) -> bytes | None:
         with _request(path, tolerate=_ABSENT):
-            return self._download(path)
+            content, response = self._get(path)
+            return gzip.decompress(content) if _is_gzip(response) else content
         return None
 
     def swap(self, path: str, version: str | None, content: bytes) -> str | None:
@@ -75,12 +80,12 @@ class S3Store(ObjectStore):
             return str(written["ETag"]).strip('"')
         return None
 
-    def _list(self, folder: str, *, recursive: bool) -> Iterator[FileStamp | str]:
-        bucket, prefix = bucket_and_key(f"{folder}/")
+    def _list(self, prefix: str, *, recursive: bool) -> Iterator[FileStamp | str]:
+        bucket, key = bucket_and_key(prefix)
         depth = {} if recursive else {"Delimiter": "/"}
-        with _request(folder):
+        with _request(prefix):
             pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=bucket, Prefix=prefix, **depth):
+            for page in pages.paginate(Bucket=bucket, Prefix=key, **depth):
                 for found in page.get("Contents", ()):
                     path = f"s3://{bucket}/{found['Key']}"
                     yield FileStamp(path, found["Size"], found["ETag"].strip('"'))
@@ -90,19 +95,23 @@ class S3Store(ObjectStore):
 
     def _read_range(self, file: FileStamp, start: int, stop: int) -> bytes:
         with _request(file.path):
-            return self._download(
+            content, _ = self._get(
                 file.path, Range=f"bytes={start}-{stop - 1}", IfMatch=f'"{file.version}"'
             )
+            return content
 
-    def _download(self, path: str, attempts: int = _BODY_ATTEMPTS, **details: str) -> bytes:
-        body = self._client.get_object(**_address(path), **details)["Body"]
+    def _get(
+        self, path: str, attempts: int = _BODY_ATTEMPTS, **details: str
+    ) -> tuple[bytes, Mapping[str, Any]]:
+        """The stored bytes, and the response that they came with."""
+        response = self._client.get_object(**_address(path), **details)
         try:
-            return bytes(body.read())
+            return bytes(response["Body"].read()), response
         except BotoCoreError:
             # The client retries a request, but not a response that breaks off.
             if attempts == 1:
                 raise
-        return self._download(path, attempts - 1, **details)
+        return self._get(path, attempts - 1, **details)
 
     def _upload(self, local_path: str, path: str) -> None:
         with _request(path):
@@ -115,6 +124,10 @@ class S3Store(ObjectStore):
     def _delete(self, path: str) -> None:
         with _request(path, tolerate=_ABSENT):
             self._client.delete_object(**_address(path))
+
+
+def _is_gzip(response: Mapping[str, Any]) -> bool:
+    return "gzip" in response.get("ContentEncoding", "").lower()
 
 
 def _address(path: str) -> dict[str, str]:

@@ -11,11 +11,13 @@ from typing import Any, Self
 import pyarrow as pa
 
 PARALLEL_REQUESTS = 16
+# Several readers can each have their requests under way.
+CONNECTIONS_KEPT = 8 * PARALLEL_REQUESTS
 # The most that one request fetches ahead of a reader.
 PIECE_BYTES = 2 << 20
 
 # The byte ranges that a reader will want, in stages. It reads the ranges of a stage side by side,
-# and does not come back to them once it has begun the next.
+# and does not come back to them once it has begun the stage after next.
 ReadPlan = Iterable[Sequence[range]]
 
 
@@ -121,6 +123,10 @@ class Store(ABC):
         for name in methods:
             setattr(fenced, name, partial(confirmed, getattr(self, name)))
         return fenced
+
+    def is_gzip_encoded(self, path: str) -> bool:
+        """Whether the store says that a file's stored bytes are its content in a gzip wrapping."""
+        return False
 
     def library_options(self) -> dict[str, str]:
         """What a library that is built on Rust's `object_store` needs to reach this store."""
