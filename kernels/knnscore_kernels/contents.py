@@ -16,6 +16,7 @@ from knnscore_kernels.metrics import METRICS, Metric, Norm
 from knnscore_kernels.nearest import Copies
 from knnscore_kernels.points import Points
 from knnscore_kernels.projection import Projected
+from knnscore_kernels.regions import Regions
 from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.saving import describe, rebuild
 from knnscore_kernels.scaling import Scaling
@@ -27,7 +28,7 @@ from knnscore_kernels.tiles import Sketches, Tiles
 _FORMAT = 1
 _RECORDS = (
     *(Points, Scaling, Copies, Ranks, Frame, Norm, Boxes),
-    *(Tiles, Gauge, Sketches, Products, Projected, Gaps),
+    *(Tiles, Regions, Gauge, Sketches, Products, Projected, Gaps),
 )
 
 

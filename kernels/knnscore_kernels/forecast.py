@@ -32,7 +32,8 @@ def best_sketches(
     if tiles.projected is None or tiles.sampled is None:
         return tiles.full
     width, full_width = tiles.projected.codes.shape[-1], tiles.full.codes.shape[-1]
-    price = partial(cost, points, width, product_nanoseconds=product_nanoseconds(device))
+    speed, visited = product_nanoseconds(device), tiles.regions.visited if tiles.regions else 1
+    price = partial(cost, points, width, product_nanoseconds=speed, visited=visited)
     if price(tiles.usual_share if np.isinf(ceilings).all() else 0) >= full_width:
         return tiles.full
     probes = slice(None, None, -(-len(queries) // _PROBES))

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from knnscore_kernels.arrays import Array, Floats, Integers, product, sample
+from knnscore_kernels.clusters import squared_distances
 from knnscore_kernels.contract import USUAL_K
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
@@ -72,9 +73,16 @@ class Projection(NamedTuple):
     share: float  # Of the points, how many it leaves to be measured for a usual query.
 
 
-def project(points: Points, frame: Frame, full_width: int) -> Projection | None:
-    """The projection that does best on fast and slow processors, if it pays on either."""
-    widths = [width for width in _WIDTHS if width < _WORTHWHILE * full_width]
+def project(points: Points, frame: Frame, full_width: int, visited: float) -> Projection | None:
+    """The projection that does best on fast and slow processors, if it pays on either.
+
+    `visited` is the share of the tiles that a usual query visits.
+    """
+    widths = [
+        width
+        for width in _WIDTHS
+        if cost(points, width, 0, SLOW_PRODUCT, visited) < _WORTHWHILE * full_width
+    ]
     if len(points) < _FEWEST_ROWS or not widths:
         return None
     chosen = np.random.default_rng(0).permutation(sample(np.arange(len(points)), _SAMPLE_ROWS))
@@ -82,13 +90,15 @@ def project(points: Points, frame: Frame, full_width: int) -> Projection | None:
     parts = np.split(chosen, [_PROBES, len(chosen) // 3])
     probes, fitted, judges = (frame.coordinates(points[part]) for part in parts)
     axes = _leading_axes(fitted, widths[-1])
-    ordered = np.sort(_scores(probes, judges))
+    ordered = np.sort(squared_distances(probes, judges))
     probes, judges = (product(rows, axes.astype(np.float32)) for rows in (probes, judges))
     shares, costs = {}, {}
     for width in widths:
-        bounds = _scores(probes[:, :width], judges[:, :width])
+        bounds = squared_distances(probes[:, :width], judges[:, :width])
         shares[width] = share = share_measured(bounds, ordered, USUAL_K, len(points))
-        costs[width] = [cost(points, width, share, speed) for speed in (FAST_PRODUCT, SLOW_PRODUCT)]
+        costs[width] = [
+            cost(points, width, share, speed, visited) for speed in (FAST_PRODUCT, SLOW_PRODUCT)
+        ]
     # A processor that a projection does not suit takes the full sketch.
     width = min(widths, key=lambda width: math.prod(min(one, full_width) for one in costs[width]))
     if min(costs[width]) >= _WORTHWHILE * full_width:
@@ -111,12 +121,14 @@ def share_measured(
     return float(np.mean(chances * (bounds < ceilings)))
 
 
-def cost(points: Points, width: int, share: float, product_nanoseconds: float) -> float:
-    """The work for one pair of a query and a point, in columns of a sketch."""
+def cost(
+    points: Points, width: int, share: float, product_nanoseconds: float, visited: float
+) -> float:
+    """The work for one pair of a query and a point that it visits, in columns of a sketch."""
     count, columns = points.shape
     measuring = 30 + 0.11 * columns
     projecting = 0.04 * columns * width / count
-    return width + (share * measuring + projecting) / product_nanoseconds
+    return width + (share * measuring + projecting) / (product_nanoseconds * visited)
 
 
 def _leading_axes(rows: Array, count: int) -> Floats:
@@ -148,12 +160,3 @@ def _eigenvectors(matrix: Floats) -> Floats:
         for columns in (vectors, matrix, matrix.T):
             columns[:, window] = product(columns[:, window], turn)
     return vectors
-
-
-def _scores(queries: Array, points: Array) -> Array:
-    """Rough [Q, N] squared distances."""
-    scores: Array = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * product(
-        queries, points.T
-    )
-    scores += np.einsum("ij,ij->i", points, points)
-    return scores

@@ -41,19 +41,20 @@ def sift(
     keys: tf.Tensor,
     operands: Operands,
     comparisons: tf.Tensor,
-    block: tf.Tensor,
+    members: tf.Tensor,
+    count: tf.Tensor,
     first_tile: tf.Tensor,
     *,
     layout: Layout,
 ) -> tf.Tensor:
     """Adds to the shortlists of a block of queries the rows of some tiles that are still in reach.
 
-    `comparisons` is [queries in a block, rows in those tiles].
+    The block is the first `count` of the queries that `members` numbers. `comparisons` is
+    [members, rows in those tiles].
     """
     request, placed, queries, measured, rows, row_ranks = operands
     norm = layout.norm
     block_size, tiles = comparisons.shape[0], comparisons.shape[1] // TILE
-    first_query = block * block_size
     comparisons = tf.reshape(comparisons, [block_size, tiles, LANES, LANES])
 
     def measure(shortlist: Shortlist, progress: Progress, position: tf.Tensor) -> Progress:
@@ -64,7 +65,9 @@ def sift(
         distances = norm.root(tf.bitcast(tf.maximum(sketch_bits, 0), tf.float32), tf.sqrt)
         return norm.term(tf.maximum(distances, errors) - errors)
 
-    def sift_tile(shortlist: Shortlist, progress: Progress, index: tf.Tensor) -> Progress:
+    def sift_tile(
+        shortlist: Shortlist, progress: Progress, turn: tf.Tensor, index: tf.Tensor
+    ) -> Progress:
         query, tile = shortlist.query, first_tile + index
         errors = read(queries.errors, query) + read(rows.errors, tile)
 
@@ -72,7 +75,7 @@ def sift(
             """As integers, negative scores are still least, and a minimum need not handle NaN."""
             weights = read(queries.weights, query) * part(rows.weights, tile)
             offsets = read(queries.offsets, query) + part(rows.offsets, tile)
-            compared = tf.cast(part(comparisons, query - first_query, index), tf.float32)
+            compared = tf.cast(part(comparisons, turn, index), tf.float32)
             scores = offsets + weights * compared
             if row_ranks:
                 ranks = part(row_ranks[0], tile)
@@ -96,13 +99,13 @@ def sift(
         return shortlist.nearest_first(progress, least_scores(least, errors), enter_lane)
 
     def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        shortlist = Shortlist(layout, request, first_query + turn)
+        shortlist = Shortlist(layout, request, read(members, turn))
         progress = shortlist.progress(keys)
         return repeat(
-            tiles, lambda index, so_far: sift_tile(shortlist, so_far, index), progress
+            tiles, lambda index, so_far: sift_tile(shortlist, so_far, turn, index), progress
         ).keys
 
-    return repeat(tf.minimum(request.size - first_query, block_size), search, keys)
+    return repeat(tf.minimum(count, block_size), search, keys)
 
 
 def _in_bands(tiles: tf.Tensor) -> tf.Tensor:

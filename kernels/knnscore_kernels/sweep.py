@@ -13,14 +13,15 @@ from knnscore_kernels.forecast import best_sketches
 from knnscore_kernels.measuring import Measured, in_windows
 from knnscore_kernels.points import Points
 from knnscore_kernels.shapes import TILE, bucket
-from knnscore_kernels.shortlist import Candidates, Layout, Packed, cleared, pack
+from knnscore_kernels.shortlist import Candidates, Layout, Packed, Shortlist, cleared, pack
 from knnscore_kernels.sift import Operands, Terms, sift
 from knnscore_kernels.sketches import encode_all
 from knnscore_kernels.tiles import Tiles
-from knnscore_kernels.xla import CPU, Compiled, as_tensor, read, repeat
+from knnscore_kernels.xla import CPU, Compiled, as_tensor, read, repeat, write
 
 _FEW = 32  # So few queries are not worth a full block.
 _BLOCK = 512
+_BLOCK_IN_REACH = 64
 _BATCH = 2048
 _VALUES_A_BATCH = 1 << 21
 _KEYS_A_QUERY = 256
@@ -57,7 +58,8 @@ class Sweep:
     ) -> Candidates:
         tiles, device = self._tiles, self._accelerator or CPU
         batch = _FEW if len(queries) <= _FEW else self._batch
-        block = batch if self._accelerator else min(batch, _BLOCK)
+        regions = None if self._accelerator else tiles.regions
+        block = batch if self._accelerator or regions else min(batch, _BLOCK)
         layout = self._layout(batch)
         placed, errors = tiles.frame.place(queries)
         request = layout.request(tiles.frame, errors, k, places, within, reach)
@@ -71,21 +73,25 @@ class Sweep:
         compare = comparisons.gaps
         if layout.norm.power == 2:
             codes, compare = comparisons.for_products(codes, device), comparisons.products
-        placed += tiles.gauge.shift
         terms = (sketched.weights * rows.sketch.gain, sketched.offsets, sketched.errors)
         operands = Operands(
             request,
-            as_tensor(in_windows(placed, batch)),
+            as_tensor(in_windows(placed + tiles.gauge.shift, batch)),
             Terms(*(as_tensor(padded(values, batch)) for values in terms)),
             self._measured,
             row_terms,
             self._ranks,
         )
         used = -(-len(tiles.order) // TILE)
+        count = as_tensor(np.array(used, np.int32))
         if self._accelerator:
             packed = _sweep_across(operands, codes, rows.codes[:used], layout, compare, device)
+        elif regions:
+            least = as_tensor(regions.least_scores(placed, len(rows.codes), batch))
+            packed = _sweep_in_reach(
+                operands, as_tensor(codes[0]), row_codes, count, least, layout=layout
+            )
         else:
-            count = as_tensor(np.array(used, np.int32))
             packed = _sweep(
                 operands, as_tensor(codes), row_codes, count, layout=layout, compare=compare
             )
@@ -113,10 +119,53 @@ def _sweep(
     def step(index: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         tile, block = index // blocks, index % blocks
         compared = compare(read(query_codes, block), read(row_codes, tile))
-        return sift(keys, operands, compared, block, tile, layout=layout)
+        members = block * block_size + tf.range(block_size)
+        left = operands.request.size - block * block_size
+        return sift(keys, operands, compared, members, left, tile, layout=layout)
 
     keys = cleared(operands.request, layout=layout)
     return pack(repeat(blocks * tiles, step, keys), operands.request, layout=layout)
+
+
+@Compiled
+def _sweep_in_reach(
+    operands: Operands,
+    query_codes: tf.Tensor,
+    row_codes: tf.Tensor,
+    tiles: tf.Tensor,
+    least_scores: tf.Tensor,
+    *,
+    layout: Layout,
+) -> Packed:
+    """An L2 sweep in which a tile meets only the queries that have it in reach.
+
+    It makes two rounds of the tiles. The first is for the pairs whose [tiles, batch] least score
+    is 0, which hold most neighbours, so that the second starts with a short reach.
+    """
+    request, block_size = operands.request, min(layout.batch, _BLOCK_IN_REACH)
+
+    def visit(index: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        tile = index % tiles
+
+        def enlist(query: tf.Tensor, state: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
+            waiting, count = state
+            least = layout.bits(read(least_scores, tile, query))
+            is_due = tf.equal(tf.equal(least, 0), index < tiles)
+            is_due &= least < Shortlist(layout, request, query).progress(keys).bound
+            return write(waiting, count, query), count + tf.cast(is_due, tf.int32)
+
+        nobody = tf.zeros([layout.batch], tf.int32), tf.constant(0)
+        waiting, count = repeat(request.size, enlist, nobody)
+
+        def step(block: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+            members = read(tf.reshape(waiting, [-1, block_size]), block)
+            compared = comparisons.products(tf.gather(query_codes, members), read(row_codes, tile))
+            left = count - block * block_size
+            return sift(keys, operands, compared, members, left, tile, layout=layout)
+
+        return repeat((count + block_size - 1) // block_size, step, keys)
+
+    return pack(repeat(2 * tiles, visit, cleared(request, layout=layout)), request, layout=layout)
 
 
 @Compiled
@@ -136,12 +185,13 @@ def _sweep_across(
     device: str,
 ) -> Packed:
     """The same steps, a call each: sifting is serial work, which an accelerator does badly."""
-    keys, block = _cleared_alone(operands.request, layout=layout), as_tensor(np.array(0, np.int32))
+    keys, count = _cleared_alone(operands.request, layout=layout), operands.request.size
+    members = as_tensor(np.arange(layout.batch, dtype=np.int32))
     queries = as_tensor(query_codes[0], device)
     for span in spans(len(row_codes), _TILES_A_TRANSFER):
         rows = as_tensor(row_codes[span], device)
         compared = _compare_tiles(queries, rows, compare=compare, device=device)
         first_tile = as_tensor(np.array(span.start, np.int32))
-        keys = _sift_alone(keys, operands, compared, block, first_tile, layout=layout)
+        keys = _sift_alone(keys, operands, compared, members, count, first_tile, layout=layout)
     packed: Packed = _pack_alone(keys, operands.request, layout=layout)
     return packed

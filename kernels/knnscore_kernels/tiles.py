@@ -20,6 +20,7 @@ from knnscore_kernels.gauge import Gauge, gauge_for
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.points import Points
 from knnscore_kernels.projection import project
+from knnscore_kernels.regions import Regions, draft_regions
 from knnscore_kernels.restrictions import Ranks
 from knnscore_kernels.shapes import LANES, TILE, shared_size
 from knnscore_kernels.sketches import Gaps, Products, Sketch, Sketched, encode_all, telling_columns
@@ -48,6 +49,7 @@ class Tiles:
     projected: Sketches | None
     sampled: Integers | None  # The places, among all tiles, of the points that judge a projection.
     usual_share: float  # Of the points, how many a projection leaves to be measured.
+    regions: Regions | None
     ranks: Array | None  # As the weights.
     order: Integers  # The point at each position.
     rows: Array  # [tiles * TILE]: the row that the gauge measures for each position.
@@ -58,11 +60,15 @@ class Tiles:
         typical = frame.coordinates(sample(points, _TYPICAL_ROWS))
         telling = telling_columns(typical, norm)
         full = Products(telling) if norm.power == 2 else Gaps.among(typical, telling)
-        projection = project(points, frame, len(telling)) if norm.power == 2 else None
+        regions, homes, projection = None, np.zeros(len(points), np.int64), None
+        if norm.power == 2:
+            if draft := draft_regions(points, frame):
+                regions, homes = draft.divide(points, frame.coordinates)
+            projection = project(points, frame, len(telling), draft.visited if draft else 1)
         sketches: list[Sketch] = [full, projection.sketch] if projection else [full]
         encoded = encode_all(sketches, points, frame.coordinates)
         # A lane shares its worst error, so points with large errors are best kept together.
-        order = np.argsort(sum(each.errors for each in encoded), kind="stable")
+        order = np.lexsort((np.sum([each.errors for each in encoded], axis=0), homes))
         tiles = -(-shared_size(points.row_count, points.shape[1]) // TILE)
         laid_out = [_lay_out(*each, order, tiles) for each in zip(sketches, encoded, strict=True)]
         sampled = None
@@ -77,6 +83,7 @@ class Tiles:
             projected=laid_out[1] if projection else None,
             sampled=sampled,
             usual_share=projection.share if projection else 1.0,
+            regions=regions,
             ranks=_tiled(ranks.of_points.take(order), tiles) if ranks else None,
             order=as_row_numbers(order),
             rows=as_aligned(padded(rows.astype(np.int32), tiles * TILE)),

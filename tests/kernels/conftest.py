@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, comparisons, filters, plan, projection, sweep
+from knnscore_kernels import Index, comparisons, filters, plan, projection, regions, sweep
 from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.tiles import Tiles
 from knnscore_kernels.xla import CPU
@@ -13,6 +13,7 @@ FILTERS = {
     "sweep": Tiles.over,
     "sweep without int8": Tiles.over,
     "projected sweep": Tiles.over,
+    "sweep in regions": Tiles.over,
     "sweep across devices": Tiles.over,
 }
 
@@ -23,6 +24,9 @@ def use_filter(monkeypatch):
 
     def use(name):
         monkeypatch.setattr(plan, "arrange", FILTERS[name])
+        if name == "sweep in regions":
+            monkeypatch.setattr(regions, "_FEWEST_ROWS", 0)
+            monkeypatch.setattr(regions, "_WORTHWHILE", 2)
         speedup = 4 * (name != "sweep without int8")
         monkeypatch.setattr(comparisons, "_int8_speedup", lambda _: speedup)
         if name == "sweep across devices":

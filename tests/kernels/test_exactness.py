@@ -71,6 +71,14 @@ def test_hard_inputs_are_exact(every_filter, assert_exact, metric):
                 pytest.fail(f"{name}, {rows} rows, k={k}: {error}")
 
 
+@pytest.mark.parametrize("name", HARD_INPUTS)
+def test_hard_inputs_are_exact_where_tiles_are_skipped(use_filter, assert_exact, name):
+    use_filter("sweep in regions")
+    random = np.random.default_rng(0)
+    table = HARD_INPUTS[name](random.normal(size=(QUERIES + 4000, 6)) * [9, 1, 1, 1, 1, 1], random)
+    assert_exact(table[QUERIES:], table[:QUERIES], 7, "l2")
+
+
 @pytest.mark.parametrize(
     ("name", "rows", "columns", "metric", "queries", "k"),
     [
