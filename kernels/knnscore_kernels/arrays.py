@@ -15,6 +15,7 @@ Array = NDArray[Any]
 _ALIGNMENT = 64
 _CACHED_VALUES = 1 << 16
 _PRODUCT_FOR_ONE_THREAD = 1 << 18  # Multiplications. OpenBLAS shares out any more.
+_PRODUCT_WIDTH = 32
 
 
 class Rows(Protocol):
@@ -54,14 +55,19 @@ def as_row_numbers(numbers: Integers) -> Array:
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, in products too small to wake BLAS threads, which spin on our cores."""
     inner, columns = right.shape
-    width = min(columns, 32)
-    height = min(max(_PRODUCT_FOR_ONE_THREAD // (inner * width), 1), 64)
+    width = min(columns, _PRODUCT_WIDTH)
+    height = stack_height(inner)
     stacks = padded(np.ascontiguousarray(left), round_up(len(left), height))
     stacks = stacks.reshape(-1, height, inner)
     result = np.empty((len(stacks), height, columns), np.result_type(left, right))
     for span in spans(columns, width):
         np.matmul(stacks, np.ascontiguousarray(right[:, span]), out=result[:, :, span])
     return result.reshape(-1, columns)[: len(left)]
+
+
+def stack_height(inner: int) -> int:
+    """`product` need not copy a left side whose rows are a multiple of this."""
+    return min(max(_PRODUCT_FOR_ONE_THREAD // (inner * _PRODUCT_WIDTH), 1), 64)
 
 
 def padded(array: Array, *shape: int, fill: float = 0) -> Array:

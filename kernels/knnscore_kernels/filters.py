@@ -1,34 +1,29 @@
-"""Passes each query down the compiled filters until one settles it.
-
-This is the first module on the way to a search that imports TensorFlow.
-"""
+"""Passes each query down the filters until one settles it. Only compiled ones load TensorFlow."""
 
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-import knnscore_kernels.xla  # noqa: F401 - first, since it loads TensorFlow quietly
 from knnscore_kernels.arrays import Flags, Floats, Integers, round_up, spans, spans_by_size
 from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K
-from knnscore_kernels.nearest import Nearest, joined, taken
+from knnscore_kernels.nearest import Candidates, Nearest, joined, taken
+from knnscore_kernels.plain import Plain, is_sooner
 from knnscore_kernels.plan import RARELY_PRUNES
 from knnscore_kernels.ranking import Question, Ranking
 from knnscore_kernels.shapes import LANES
-from knnscore_kernels.shortlist import Candidates
-from knnscore_kernels.sweep import Sweep, find_accelerator
-from knnscore_kernels.tree import Tree
 
 _PAIRS_AT_ONCE = 1 << 19
 _SCANS_A_TREE = 16  # Building a tree costs about as much as measuring every point this often.
 _AFFORDABLE_BYTES = 256 << 20
 
 # One float64 tree at most, so that they cannot pile up over many indexes.
-_precise: "WeakKeyDictionary[Filters, Tree]" = WeakKeyDictionary()
+_precise: "WeakKeyDictionary[Filters, Filter]" = WeakKeyDictionary()
 _precise_lock = threading.Lock()
 
 
@@ -51,23 +46,28 @@ class Filters:
     def __init__(self, contents: Contents) -> None:
         self._points, self._ranks, self._metric = contents.points, contents.ranks, contents.metric
         self._ranking = Ranking(self._points, self._metric)
-        self._first: Filter = (
-            Tree(contents.arranged)
-            if isinstance(contents.arranged, Boxes)
-            else Sweep(contents.arranged, self._points, find_accelerator())
-        )
+        self._contents = contents
         self._scans = 0
 
-    def queries_at_once(self, k: int) -> int:
-        return self._first.queries_at_once(_snug(min(k, MAX_K)))
+    def first(self, queries: int) -> Filter:
+        """The filter to start a search of so many queries with."""
+        return Plain(self._contents) if is_sooner(self._contents, queries) else self._compiled
 
-    def answer(self, question: Question) -> Nearest:
+    @cached_property
+    def _compiled(self) -> Filter:
+        from knnscore_kernels.compiled import Sweep, Tree, find_accelerator
+
+        if isinstance(arranged := self._contents.arranged, Boxes):
+            return Tree(arranged)
+        return Sweep(arranged, self._points, find_accelerator())
+
+    def answer(self, question: Question, first: Filter) -> Nearest:
         """Those queries that no filter settles measure every point."""
         count, k = len(question.queries), min(question.k, len(self._points))
         unsettled = np.ones(count, bool)
         parts: list[Nearest] = []
         latest, answered = np.empty(count, np.int64), 0  # Each query's place among the parts.
-        for attempt, places in self._attempts(k, unsettled):
+        for attempt, places in self._attempts(first, k, unsettled):
             waiting = np.flatnonzero(unsettled)
             for span in spans(len(waiting), attempt.queries_at_once(places)):
                 chosen = span if len(waiting) == count else waiting[span]
@@ -83,13 +83,13 @@ class Filters:
             latest[waiting] = np.arange(answered, answered + len(waiting))
         return parts[0] if len(parts) == 1 else taken(joined(parts), latest)
 
-    def _attempts(self, k: int, unsettled: Flags) -> Iterator[tuple[Filter, int]]:
+    def _attempts(self, first: Filter, k: int, unsettled: Flags) -> Iterator[tuple[Filter, int]]:
         """Filters to try in turn, each with the places in its shortlists."""
         if k > MAX_K:
             return
         roomy = 2 * _snug(k) + 512
-        yield self._first, _snug(k)
-        yield self._first, roomy  # For many ties.
+        yield first, _snug(k)
+        yield first, roomy  # For many ties.
         if precise := self._precise_tree(int(unsettled.sum())):
             yield precise, roomy  # For gaps too fine for float32.
 
@@ -114,7 +114,7 @@ class Filters:
             parts.append(self._ranking.among(question.about(span), sizes[span], members)[0])
         return joined(parts)
 
-    def _precise_tree(self, waiting: int) -> Tree | None:
+    def _precise_tree(self, waiting: int) -> Filter | None:
         """A float64 tree, if it is small enough, and once enough queries have lacked it."""
         count, columns = self._points.shape
         affordable = max(_AFFORDABLE_BYTES, self._points.table.nbytes)
@@ -125,11 +125,18 @@ class Filters:
                 self._scans += waiting
                 if self._scans < _SCANS_A_TREE:
                     return None
+                from knnscore_kernels.compiled import Tree
+
                 self._scans = 0
                 _precise.clear()
                 boxes = Boxes.over(self._points, self._metric.norm, "float64", self._ranks)
                 _precise[self] = Tree(boxes)
             return _precise[self]
+
+
+def batch_size(first: Filter, k: int) -> int:
+    """The most queries that a filter settles in one call."""
+    return first.queries_at_once(_snug(min(k, MAX_K)))
 
 
 def _snug(k: int) -> int:

@@ -1,4 +1,4 @@
-"""The index: the kernel's public face. Only searching one loads TensorFlow."""
+"""The index: the kernel's public face. Only a search that is not small loads TensorFlow."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from knnscore_kernels.batches import in_batches
 from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K, MetricName
+from knnscore_kernels.filters import Filters, batch_size
 from knnscore_kernels.inputs import as_table, checked_scaling, prepared, whole_numbers
 from knnscore_kernels.metrics import METRICS
 from knnscore_kernels.nearest import Copies, Nearest, joined
@@ -22,8 +23,7 @@ from knnscore_kernels.scaling import Scaling
 from knnscore_kernels.shapes import bucket
 
 if TYPE_CHECKING:
-    from knnscore_kernels.filters import Filters
-    from knnscore_kernels.outline import Outline
+    from knnscore_kernels.compiled import Outline
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
 _VALUES_AT_ONCE = 1 << 17
@@ -203,9 +203,7 @@ class Index:
         return table
 
     @cached_property
-    def _filters(self) -> "Filters":
-        from knnscore_kernels.filters import Filters
-
+    def _filters(self) -> Filters:
         return Filters(self._contents)
 
     @cached_property
@@ -213,7 +211,7 @@ class Index:
         """Only a tree has one."""
         if not isinstance(self._contents.arranged, Boxes):
             return None
-        from knnscore_kernels.outline import Outline
+        from knnscore_kernels.compiled import Outline
 
         return Outline(self._contents.arranged)
 
@@ -237,13 +235,15 @@ class Index:
             raise ValueError("`reach` must hold a distance of 0 or more for each query")
         whole = Question(table, ranges, limits, int(k), int(most))
         filters, metric = self._filters, self._contents.metric
+        with np.errstate(all="ignore"):
+            first = filters.first(len(table))
 
         def answer(batch: slice) -> None:
             with np.errstate(all="ignore"):
                 rows = prepared(table[batch], metric, batch.start)
-                deliver(batch, filters.answer(whole.about(batch)._replace(queries=rows)))
+                deliver(batch, filters.answer(whole.about(batch)._replace(queries=rows), first))
 
-        in_batches(answer, len(table), filters.queries_at_once(whole.k), self._threads)
+        in_batches(answer, len(table), batch_size(first, whole.k), self._threads)
 
 
 def _checked_threads(threads: int | None) -> int | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knnscore_kernels.arrays import Floats, Integers, runs
+from knnscore_kernels.arrays import Flags, Floats, Integers, runs
 
 
 class Nearest(NamedTuple):
@@ -18,6 +18,14 @@ class Nearest(NamedTuple):
     sizes: Integers  # [Q]: how many of them are listed.
     distances: Floats  # [sizes.sum()]: query by query; nearest first, then by point.
     points: Integers  # [sizes.sum()]
+
+
+class Candidates(NamedTuple):
+    """A run of points for each query. It holds all the query's neighbours, unless that is lost."""
+
+    sizes: Integers  # [Q]
+    points: Integers  # [sizes.sum()]
+    lost: Flags  # [Q]: the shortlist was too short, so the run is empty.
 
 
 class Copies(NamedTuple):

@@ -1,15 +1,13 @@
 """Bounds the distance to a whole tree by the gap to its top boxes, in one compiled call."""
 
 import numpy as np
+import tensorflow as tf
 
 from knnscore_kernels.arrays import Floats, padded, spans
 from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.metrics import Norm
 from knnscore_kernels.shapes import bucket
 from knnscore_kernels.xla import Compiled, as_tensor, read, repeat, sum_groups, write
-
-# isort: split
-import tensorflow as tf  # After `xla`, which loads it quietly.
 
 _VALUES_A_CALL = 1 << 17
 

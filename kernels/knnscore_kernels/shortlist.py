@@ -11,19 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels.arrays import Flags, Floats, Integers, padded
+from knnscore_kernels.arrays import Floats, Integers, padded
 from knnscore_kernels.frame import Frame
 from knnscore_kernels.metrics import Norm
+from knnscore_kernels.nearest import Candidates
 from knnscore_kernels.shapes import LANES
 from knnscore_kernels.xla import as_tensor, read, read_lanes, repeat, write
-
-
-class Candidates(NamedTuple):
-    """A run of points for each query. It holds all the query's neighbours, unless that is lost."""
-
-    sizes: Integers  # [Q]
-    points: Integers  # [sizes.sum()]
-    lost: Flags  # [Q]: the shortlist was too short, so the run is empty.
 
 
 class Packed(NamedTuple):

@@ -11,9 +11,10 @@ from knnscore_kernels.arrays import Array, Floats, Integers, padded, spans
 from knnscore_kernels.comparisons import Compare
 from knnscore_kernels.forecast import best_sketches
 from knnscore_kernels.measuring import Measured, in_windows
+from knnscore_kernels.nearest import Candidates
 from knnscore_kernels.points import Points
 from knnscore_kernels.shapes import TILE, bucket
-from knnscore_kernels.shortlist import Candidates, Layout, Packed, Shortlist, cleared, pack
+from knnscore_kernels.shortlist import Layout, Packed, Shortlist, cleared, pack
 from knnscore_kernels.sift import Operands, Terms, sift
 from knnscore_kernels.sketches import encode_all
 from knnscore_kernels.tiles import Tiles

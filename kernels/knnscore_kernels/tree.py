@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from knnscore_kernels.arrays import Floats, Integers
 from knnscore_kernels.boxes import Boxes
+from knnscore_kernels.nearest import Candidates
 from knnscore_kernels.shapes import LANES
 from knnscore_kernels.shortlist import (
-    Candidates,
     Layout,
     Packed,
     Progress,

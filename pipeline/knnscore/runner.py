@@ -147,7 +147,7 @@ def _launch(plan: Plan, order: Order, engine: Engine, watch: Watcher) -> Outcome
         with watch(plan.expected_rows, order.stage), ThreadPoolExecutor(1) as meanwhile:
             if engine.is_local:
                 # TensorFlow loads while the reference is read. A fault shows on first use.
-                meanwhile.submit(import_module, "knnscore_kernels.filters")
+                meanwhile.submit(import_module, "knnscore_kernels.compiled")
             job_id = launch(engine, transform)
     except KnnscoreError as error:
         raise recorded_failure(folder) or error from error.__cause__

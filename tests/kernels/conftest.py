@@ -1,7 +1,19 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, comparisons, filters, plan, projection, regions, sweep
+from knnscore_kernels import (
+    Index,
+    comparisons,
+    compiled,
+    filters,
+    plain,
+    plan,
+    projection,
+    regions,
+    sweep,
+)
 from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.tiles import Tiles
 from knnscore_kernels.xla import CPU
@@ -10,6 +22,7 @@ from oracle import nearest
 FILTERS = {
     "tree": lambda points, norm, ranks: Boxes.over(points, norm, "float32", ranks),
     "float64 tree": lambda points, norm, ranks: Boxes.over(points, norm, "float64", ranks),
+    "plain": plan.arrange,
     "sweep": Tiles.over,
     "sweep without int8": Tiles.over,
     "projected sweep": Tiles.over,
@@ -18,12 +31,21 @@ FILTERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def compiled_filters(monkeypatch):
+    """These tests' searches are small, and would otherwise all be left to the plain filter."""
+    monkeypatch.setattr(plain, "_BUDGET_SECONDS", -1)
+    monkeypatch.setattr(plain, "_spent", Counter())
+
+
 @pytest.fixture
 def use_filter(monkeypatch):
     """Makes every index start with the named filter."""
 
     def use(name):
         monkeypatch.setattr(plan, "arrange", FILTERS[name])
+        if name == "plain":
+            monkeypatch.setattr(plain, "_BUDGET_SECONDS", np.inf)
         if name == "sweep in regions":
             monkeypatch.setattr(regions, "_FEWEST_ROWS", 0)
             monkeypatch.setattr(regions, "_WORTHWHILE", 2)
@@ -31,7 +53,7 @@ def use_filter(monkeypatch):
         monkeypatch.setattr(comparisons, "_int8_speedup", lambda _: speedup)
         if name == "sweep across devices":
             # The CPU stands in for the accelerator: the same calls, on one device.
-            monkeypatch.setattr(filters, "find_accelerator", lambda: CPU)
+            monkeypatch.setattr(compiled, "find_accelerator", lambda: CPU)
         if name == "projected sweep":
             # Half of the tests' usual six columns, whatever that costs.
             monkeypatch.setattr(projection, "_WIDTHS", (3,))

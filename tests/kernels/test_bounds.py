@@ -159,6 +159,7 @@ def pairs_around_the_centre(random):
     ("weaken", "name", "make", "metric"),
     [
         (without_absolute_error, "tree", partial(two_groups, 3e6), "l2"),
+        (without_absolute_error, "plain", partial(two_groups, 3e6), "l1"),
         (without_relative_error, "tree", pairs_around_the_centre, "l2"),
         (without_sketch_error, "sweep", partial(two_groups, 30), "l2"),
         (without_sketch_error, "sweep", partial(two_groups, 1000), "l1"),

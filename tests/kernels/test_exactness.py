@@ -85,6 +85,9 @@ def test_hard_inputs_are_exact_where_tiles_are_skipped(use_filter, assert_exact,
         ("tree", 33_000, 2, "l2", 300, 5),  # Three levels of boxes.
         ("tree", 33_000, 2, "l2", 300, MAX_K),
         ("tree", 1_025, 41, "l1", 100, 24),  # Columns in several groups.
+        ("plain", 33_000, 2, "l2", 300, MAX_K),
+        ("plain", 2_100, 530, "cosine", 40, 5),
+        ("plain", 70_000, 3, "l1", 40, 5),
         ("sweep", 2_100, 530, "l2", 40, 5),
         ("sweep", 2_100, 11, "l1", 2_600, 25),  # Several blocks and batches.
         ("sweep", 2_100, 11, "l1", 300, MAX_K),
@@ -151,8 +154,9 @@ def test_cosine_distance_is_one_less_the_cosine():
 def test_older_processors_and_other_flags_give_the_same_answers(flags):
     script = """
 import numpy as np
-from knnscore_kernels import Index
+from knnscore_kernels import Index, plain
 from oracle import nearest
+plain._BUDGET_SECONDS = -1
 for columns, metric in [(5, "l2"), (130, "l2"), (130, "l1")]:
     table = np.round(np.random.default_rng(0).normal(size=(1500, columns))) / 15
     found = Index(table[20:], metric).search(table[:20], 5)

@@ -9,7 +9,9 @@ PROGRAM = """
 import multiprocessing, signal
 import numpy as np, pyarrow as pa
 import knnscore
+from knnscore_kernels import plain
 
+plain._BUDGET_SECONDS = -1  # Small searches would otherwise not use TensorFlow.
 TABLE = pa.table({"x": [1.0, 9.0], "y": [0.5, 1.5]})
 # Large and flat enough for a projection to be tried.
 random = np.random.default_rng(0)

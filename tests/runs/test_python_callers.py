@@ -55,6 +55,6 @@ def test_success_and_expected_failures_print_nothing(stderr_of):
 def test_caller_gets_the_logs_that_it_asked_for(stderr_of, monkeypatch):
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "0")
     logged = stderr_of("logging.basicConfig(level=logging.INFO)")
-    for phrase in ("INFO:knnscore.runner:Scoring", "INFO:apache_beam", "XLA"):
+    for phrase in ("INFO:knnscore.runner:Scoring", "INFO:apache_beam", "This TensorFlow binary"):
         assert phrase in logged
     assert "Traceback" not in logged
