@@ -29,6 +29,7 @@ class Searcher:
 
 
 def _knnscore(reference: Array, metric: MetricName) -> Search:
+    import knnscore_kernels.compiled  # noqa: F401 - no side's imports are timed
     from knnscore_kernels import Index
 
     return Index(reference, metric).search

@@ -49,7 +49,8 @@ class Timing:
     searcher: Searcher
     queries_per_second: float
     build_seconds: float
-    compile_seconds: float  # The first search less the same search again.
+    first_seconds: float  # A first search of all the queries, with any compiling.
+    queries: int  # In each timed search. If that is not all, `first_seconds` is extrapolated.
     agreement: float  # The share of checked queries with the oracle's neighbours, or ones as near.
 
 
@@ -78,7 +79,7 @@ def cpu_info() -> dict[str, str]:
 
 
 def measure(searcher: Searcher, problem: Problem, seconds: float, runs: int) -> Timing:
-    """The best of at least `runs` searches, of as many queries as fit in `seconds`."""
+    """The best of `runs` searches. A peer gets only as many queries as fit in `seconds`."""
     reference, queries = problem.load("reference", searcher), problem.load("queries", searcher)
     searcher.build(reference[: problem.k + 1], problem.metric, **searcher.settings)  # Imports.
     start = time.perf_counter()
@@ -91,17 +92,22 @@ def measure(searcher: Searcher, problem: Problem, seconds: float, runs: int) -> 
         return time.perf_counter() - start, answers
 
     count = len(queries) if searcher == KNNSCORE else _FIRST_BATCH
-    first, _ = timed(count)
-    elapsed, answers = timed(count)
-    compile_seconds = max(first - elapsed, 0)
+    first, answers = timed(count)
+    elapsed = first if searcher == KNNSCORE else timed(count)[0]
     while count < len(queries) and elapsed < seconds / 2:
         count = min(count * min(round(seconds / elapsed), 16), len(queries))
         elapsed, answers = timed(count)
-    times = [elapsed]
-    while len(times) < runs or sum(times) < seconds / 2 * runs:
-        times.append(timed(count)[0])
+    # Short searches warm up first, since knnscore compiles only once they have added up.
+    while elapsed < seconds / 2:
+        elapsed += timed(count)[0]
+    times = []
+    for _ in range(runs):
+        elapsed, answers = timed(count)
+        times.append(elapsed)
+    if searcher != KNNSCORE:
+        first = min(times) * len(queries) / count
     agreement = _agreement(searcher, problem, reference, queries, *answers)
-    return Timing(searcher, count / min(times), build_seconds, compile_seconds, agreement)
+    return Timing(searcher, count / min(times), build_seconds, first, count, agreement)
 
 
 def _agreement(
