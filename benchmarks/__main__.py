@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks import scoring
-from benchmarks.job import paths
+from benchmarks.job import large, paths
 from benchmarks.job import race as job_race
 from benchmarks.kernel import limits, race
 from benchmarks.kernel.workloads import WORKLOADS
@@ -14,6 +14,7 @@ def main() -> None:
         "kernel": lambda: race.run([WORKLOADS[name] for name in options.workload]),
         **limits.SUITES,
         **job_race.SUITES,
+        **large.SUITES,
         **scoring.SUITES,
         **paths.SUITES,
     }

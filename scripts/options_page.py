@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from knnscore.commands.arguments import declared_options, shown_default, shown_value
-from knnscore.job.fields import Shown, flag, shown
+from knnscore.commands.arguments import commands_with, declared_options, shown_default, shown_value
+from knnscore.job.fields import flag
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/options.md"
 
@@ -12,14 +12,16 @@ INTRODUCTION = """\
 # Options
 
     knnscore run      [JOB.toml] [options] [Beam options]
+    knnscore fit      [JOB.toml] [options] [Beam options]
     knnscore check    [JOB.toml] [options]
     knnscore evaluate [JOB.toml] [options] [Beam options]
     knnscore tune     [JOB.toml] [options] [Beam options]
 
 Each option is also a key of the job file and a Python keyword: `--max-rejected` is `max_rejected`.
 Flags override the file, and `--no-neighbors` turns off a switch. Paths in a file are relative to
-it. One file may hold the keys of all four commands, and Beam's options too. A name that neither
-knnscore nor Beam knows is an error.
+it. One file may hold the keys of all the commands, and Beam's options too. A name that neither
+knnscore nor Beam knows is an error. With `--model`, `--reference` is not needed for `run`, and the
+[model's own settings](models.md#scoring-from-a-model) stand in for the defaults.
 
 | option | meaning | default |
 | --- | --- | --- |
@@ -29,11 +31,10 @@ knnscore nor Beam knows is an error.
 def render() -> str:
     rows = []
     for key, field in declared_options():
-        if commands := shown(field).commands:
-            usage = f"{flag(key)} {shown_value(field)}".strip()
-            only = "" if commands == Shown().commands else f" For {', '.join(commands)}."
-            default = "required" if field.is_required() else shown_default(field) or ""
-            rows.append(f"| `{usage}` | {field.description}{only} | {default} |\n")
+        usage, commands = f"{flag(key)} {shown_value(field)}".strip(), commands_with(key)
+        only = "" if commands == commands_with("target") else f" For {', '.join(commands)}."
+        default = "required" if field.is_required() else shown_default(field) or ""
+        rows.append(f"| `{usage}` | {field.description}{only} | {default} |\n")
     return INTRODUCTION + "".join(rows)
 
 

@@ -19,3 +19,15 @@ def published_data():
     if not folder:
         pytest.skip("KNNSCORE_TEST_DATA does not name the folder of published tables")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def shards_of(monkeypatch):
+    """Makes later fits cut shards of at most so many rows, and keep their work in files."""
+
+    def limit(rows, *, in_cells=True):
+        monkeypatch.setattr("knnscore.reference.sharding.MOST_ROWS", rows)
+        monkeypatch.setattr("knnscore.plan._SMALL_REFERENCE_BYTES", 0)
+        monkeypatch.setattr("knnscore.reference.cells._WIDEST", 32 if in_cells else 0)
+
+    return limit

@@ -38,7 +38,10 @@ def carry_out(work, line):
     ("pages", "result"),
     [
         (["README.md"], "valuations/manifest.json"),
-        (["docs/tutorial.md", "docs/quality.md"], "scores/2027-01-02/manifest.json"),
+        (
+            ["docs/tutorial.md", "docs/quality.md", "docs/models.md"],
+            "scores/2027-01-02/manifest.json",
+        ),
         (["docs/python.md"], "out/manifest.json"),
     ],
 )

@@ -47,13 +47,17 @@ def in_python() -> None:
     import knnscore
     from knnscore import sklearn as ours
     from knnscore.job import Settings
-    from knnscore.model.in_memory import fit_table
+    from knnscore.model import OpenModel
     from knnscore.readers.source import TableSource
+    from knnscore.steps.score import open_scorer
 
     reference, queries = _tables()
     settings = {"target": "y", "features": _FEATURES}
     model, frame = knnscore.Model.fit(reference, **settings), queries.to_pandas()
-    bare = fit_table(reference, Settings.parse(settings), observes=False)[0]
+    parsed = Settings.parse(settings)
+    bare = open_scorer(
+        OpenModel.fit(TableSource("", reference), parsed).fitted, parsed, observes=False
+    )
     points, known = frame[_FEATURES].to_numpy(), reference.to_pandas()
     calls = {
         "`Model.score`, Arrow": lambda n: model.score(queries[:n]),

@@ -18,7 +18,7 @@ from benchmarks.kernel.searchers import KNNSCORE, Searcher, peers
 from benchmarks.kernel.timing import Problem, measure, worker
 from benchmarks.kernel.workloads import Split, clustered, embeddings
 from benchmarks.tables import print_header, print_row, rate
-from knnscore.process import dedicate
+from knnscore.process import configure_process
 
 TABULAR = Files("tabular", partial(clustered, 10, queries=2_000_000), "l1")
 VECTORS = Files("vectors", partial(embeddings, 768, queries=100_000), "cosine")
@@ -61,7 +61,9 @@ def _kernel_rates(files: Files) -> tuple[float, Searcher]:
         ):
             with worker() as process:
                 if one == KNNSCORE:
-                    process.submit(dedicate).result()  # As the command line's own process is.
+                    process.submit(
+                        configure_process
+                    ).result()  # As the command line's own process is.
                 rates[index] = process.submit(measure, one, problem, 0.7, 2).result()
     ours = rates.pop(0).queries_per_second
     return ours, searchers[max(rates, key=lambda index: rates[index].queries_per_second)]
@@ -71,7 +73,7 @@ def jobs() -> None:
     print_header(
         "Whole jobs, in seconds",
         *("job", "knnscore", "script", "its peer", "lead", "RunInference", "lead"),
-        *("share of the kernel's rate", "peak, GiB"),
+        *("share of the kernel's rate", "allocated, GiB"),
     )
     kernels = {files: _kernel_rates(files) for files in (TABULAR, VECTORS, NARROW)}
     for name, files, kind, part in _RACES:
@@ -94,9 +96,7 @@ def jobs() -> None:
 
 
 def sizes() -> None:
-    print_header("Files and sizes", "reference", "queries", "seconds", "peak, GiB")
-    tall = Files("tall", partial(clustered, 16, 10_000_000, 1_000_000), "l2")
-    wide = Files("wide", partial(embeddings, 384, 800_000, 10_000), "cosine")
+    print_header("Files and sizes", "reference", "queries", "seconds", "allocated, GiB")
     for reference, queries, files, folder in (
         ("20,000 x 8", "2 million", NARROW, NARROW.queries(rows=2_000_000)),
         ("20,000 x 8", "20 million", NARROW, NARROW.queries()),
@@ -105,8 +105,6 @@ def sizes() -> None:
         ("131,072 x 10", "2 million in 2,000 files", TABULAR, TABULAR.queries(parts=2000)),
         ("131,072 x 10", "2 million, CSV", TABULAR, TABULAR.queries("csv")),
         ("131,072 x 10", "2 million in 2,000 CSVs", TABULAR, TABULAR.queries("csv", parts=2000)),
-        ("10 million x 16 (1.2 GiB)", "1 million", tall, tall.queries()),
-        ("800,000 x 384 (2.3 GiB)", "10,000", wide, wide.queries()),
     ):
         ended = run(files, folder)
         print_row(reference, queries, f"{ended.seconds:.1f}", f"{ended.peak_gib:.2f}")

@@ -9,7 +9,8 @@ from knnscore.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from knnscore.model import Model, Result
-    from knnscore.runner import Outcome, evaluate, run, tune
+    from knnscore.runner import Outcome, evaluate, fit, run, tune
+    from knnscore.upgrade import upgrade_pickle
 
 __all__ = [
     "DataError",
@@ -21,14 +22,16 @@ __all__ = [
     "Result",
     "__version__",
     "evaluate",
+    "fit",
     "run",
     "tune",
+    "upgrade_pickle",
 ]
 
 # Loaded on first use, so that `knnscore --help` does not wait for Arrow, Beam or TensorFlow.
-_HOMES = dict.fromkeys(("Model", "Result"), "model") | dict.fromkeys(
-    ("Outcome", "evaluate", "run", "tune"), "runner"
-)
+_HOMES = dict.fromkeys(("Model", "Result"), "model")
+_HOMES |= dict.fromkeys(("Outcome", "evaluate", "fit", "run", "tune"), "runner")
+_HOMES["upgrade_pickle"] = "upgrade"
 
 
 def __getattr__(name: str) -> Any:

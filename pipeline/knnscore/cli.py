@@ -12,7 +12,7 @@ from types import FrameType
 from knnscore.commands.arguments import Invocation, parse
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import KnnscoreError
-from knnscore.process import dedicate
+from knnscore.process import configure_process
 from knnscore.streams import make_streams_safe
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 def program() -> int:
     """`main`, as a process of its own."""
     make_streams_safe()
-    dedicate()
+    configure_process()
     status = main()
     gc.freeze()  # Spares the exit a last collection, which takes longer than a small job.
     return status
@@ -53,17 +53,18 @@ def _dispatch(invocation: Invocation, terminal: Terminal) -> None:
 
     from knnscore.commands.check import check
     from knnscore.commands.run import run
-    from knnscore.job.loading import load_job
-    from knnscore.transforms.engine import Engine
+    from knnscore.runner import read_request
 
-    job, beam_keys = load_job(
+    is_check = invocation.command == "check"
+    request = read_request(
+        "run" if is_check else invocation.command,
         invocation.job_file,
-        invocation.options | {"command": invocation.command.replace("check", "run")},
-        needs_output=invocation.command != "check",
+        invocation.options,
+        invocation.beam_flags,
+        needs_output=not is_check,
     )
-    terminal.as_json = job.log_format == "json"
-    command = check if invocation.command == "check" else run
-    command(job, Engine(job, beam_keys, invocation.beam_flags), terminal)
+    terminal.as_json = request.job.log_format == "json"
+    (check if is_check else run)(request, terminal)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class GateError(KnnscoreError):
 
 
 class ReferenceRejected(DataError):
-    """Too much of the reference was set aside. `rejected` lists those rows with their reasons."""
+    """Too much of the reference was rejected. `rejected` lists those rows with their reasons."""
 
     def __init__(self, message: str, rejected: "pa.Table" = None) -> None:
         super().__init__(message)
@@ -82,3 +82,14 @@ def unknown_option(name: str, known: Iterable[str]) -> JobError:
     nearest = nearest_name(name, known)
     hint = f"Did you mean {quoted(nearest)}?" if nearest else "`knnscore run --help` lists them."
     return JobError(f"There is no option {quoted(name)}. {hint}")
+
+
+def check_path(path: str) -> None:
+    """Refuses a path that is not text, and so could not be recorded in the output."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        spelled = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        raise JobError(
+            f"The path {printable(spelled)} is not UTF-8.\nRename the file or folder."
+        ) from None

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from knnscore.cli import main
-from knnscore.job import Job
-from knnscore.job.fields import flag
+from knnscore.job.fields import flag, is_switch
+from knnscore.job.options import OPTIONS
 from knnscore.streams import make_streams_safe
 
 
@@ -19,9 +19,9 @@ def as_command_line(parameters: Sequence[str]) -> list[str]:
         key, _, value = parameter.removeprefix("--").partition("=")
         if key == "job":
             arguments.insert(1, value)
-        elif key not in Job.model_fields:
+        elif key not in OPTIONS:
             arguments.append(parameter)
-        elif Job.model_fields[key].annotation is bool and value.lower() in ("true", "false"):
+        elif is_switch(OPTIONS[key]) and value.lower() in ("true", "false"):
             arguments.append(flag(key if value.lower() == "true" else f"no_{key}"))
         else:
             arguments.append(f"{flag(key)}={value}")

@@ -28,7 +28,10 @@ def find_inputs(job: Job, *, quiet: bool = False) -> Inputs:
     """
     reference = list_files(job.reference, required=True, is_output=is_output, quiet=quiet)
     queries = list_files(
-        job.queries, required=not job.allow_empty, is_output=is_output, quiet=quiet
+        job.input_paths.get("queries", ()),
+        required=not job.allow_empty,
+        is_output=is_output,
+        quiet=quiet,
     )
     inputs = Inputs(reference, queries)
     output, real_path = storage.real_path(job.output).rstrip("/") + "/", storage.resolver()

@@ -13,7 +13,7 @@ _ENVIRONMENT = {
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-def dedicate() -> None:
+def configure_process() -> None:
     """Takes effect only before TensorFlow loads."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)

@@ -64,8 +64,10 @@ class Roles:
 
     @property
     def of_reference(self) -> tuple[str, ...]:
-        """All that is read from a reference source, apart from an id."""
-        return _distinct(*self.features, *self.match, self.before, self.row_weight, self.target)
+        """All that is read from a reference source. Only the id may be absent."""
+        return _distinct(
+            *self.features, *self.match, self.before, self.row_weight, self.target, self.id
+        )
 
 
 def _distinct(*names: str | None) -> tuple[str, ...]:

@@ -18,12 +18,22 @@ from knnscore import schema
 from knnscore.errors import KnnscoreError
 from knnscore.job import Settings
 from knnscore.metrics.rejects import Rejects
-from knnscore.model.in_memory import fit_table
+from knnscore.model import OpenModel
 from knnscore.readers.source import TableSource
+from knnscore.scorer import Scorer
+from knnscore.targets import target_for
 
 __all__ = ["KNeighborsClassifier", "KNeighborsRegressor"]
 
 _METRICS = {"euclidean": "l2", "manhattan": "l1", "cityblock": "l1"}
+# Every value is taken as it is, and just k rows count.
+_AS_IN_SCIKIT_LEARN = {
+    "target": "y",
+    "k": 1,
+    "ties": "earlier",
+    "max_rejected": 0,
+    "missing_values": (),
+}
 
 
 class _KNeighbors(BaseEstimator):
@@ -47,12 +57,10 @@ class _KNeighbors(BaseEstimator):
             f"l{self.p:g}" if self.metric == "minkowski" else _METRICS.get(self.metric, self.metric)
         )
         options = {"weights": self.weights, "metric": metric, "scale": self.scale, "task": task}
+        source = TableSource("X", _as_table(X).append_column("y", [targets]))
         try:
             # As in scikit-learn, a k that is too large is refused only when it is used.
-            settings = Settings.parse({"target": "y", "k": 1, "max_rejected": 0, **options})
-            self._scorer, _ = fit_table(
-                _as_table(X).append_column("y", [targets]), settings, observes=False
-            )
+            self._scorer = OpenModel.fit(source, Settings.parse(_AS_IN_SCIKIT_LEARN | options))
         except KnnscoreError as error:
             raise ValueError(str(error)) from None
         self.n_samples_fit_ = len(X)
@@ -65,7 +73,11 @@ class _KNeighbors(BaseEstimator):
         if k > self.n_samples_fit_:
             raise ValueError(f"n_neighbors is {k}, but n_samples_fit is {self.n_samples_fit_}.")
         try:
-            scored = self._scorer.varied(k=k, **columns).score_source(TableSource("X", table))
+            fitted = self._scorer.fitted
+            settings = Settings.parse(fitted.settings | {"k": k} | columns)
+            target = target_for(fitted.encoder, fitted.profile, settings)
+            scorer = Scorer(self._scorer.reference, target, observes=False)
+            scored = scorer.score_source(TableSource("X", table))
         except KnnscoreError as error:
             raise ValueError(str(error)) from None
         if scored.rejected.num_rows:

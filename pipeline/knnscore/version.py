@@ -1,3 +1,3 @@
 """The release number, which is also part of every run's fingerprint."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -40,7 +40,7 @@ def test_help_and_check_load_no_heavy_library(arguments, unwanted):
 def test_log_has_plain_lines_of_knnscores_own_and_then_a_summary():
     done = subprocess.run([*PROGRAM, "run", *JOB], capture_output=True, text=True, check=True)
     assert all(
-        re.match(r"\S+Z (Scoring|Indexing|Progress)", line) for line in done.stderr.splitlines()
+        re.match(r"\S+Z (Scoring|Opening|Progress)", line) for line in done.stderr.splitlines()
     )
     for phrase in ("Scored 31 of 32 rows", "1 right, 30 wrong", '1 x missing value in "x"', "/out"):
         assert phrase in done.stdout

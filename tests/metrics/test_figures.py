@@ -125,3 +125,66 @@ def test_imputed_gaps_are_counted():
     queries = amounts(200, 1)
     queries.loc[:49, "a"] = np.nan
     assert drift(amounts(500, 0), queries, missing="impute")["features"]["a"]["missing"] == 0.25
+
+
+def clusters(seed, centres):
+    random = np.random.default_rng(seed)
+    vectors = centres[random.integers(len(centres), size=3000)] + random.normal(0, 0.2, (3000, 32))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+def test_vectors_drift_by_where_they_lie_and_not_by_rounding(metric):
+    centres = np.random.default_rng(0).normal(size=(40, 32))
+    known = clusters(1, centres[:20])
+
+    def psi(vectors):
+        frames = (pd.DataFrame({"v": list(one), "y": 0.5}) for one in (known, vectors))
+        return drift(*frames, metric=metric)["max_psi"]
+
+    assert psi(known.astype(np.float16)) < 0.05
+    assert psi(clusters(2, centres[:20]).astype(np.float16)) < 0.05
+    assert psi(clusters(3, centres[20:])) > 1
+
+
+def test_values_stored_in_fewer_bits_do_not_drift():
+    reference = pd.DataFrame({"x": np.arange(1000) % 7 / 10 + 0.1, "y": 0.5})
+    found = drift(reference, reference.astype(np.float32))
+    assert (found["max_psi"], found["max_out_of_range"]) == (0, 0)
+
+
+def test_later_dates_are_no_drift_but_earlier_ones_are_out_of_range():
+    reference = amounts(500, 0).assign(sold=pd.date_range("2025-01-01", periods=500))
+    later = drift(reference, reference.assign(sold=pd.Timestamp("2027-01-01")))
+    assert (later["max_psi"], later["max_out_of_range"]) == (0, 0)
+    assert not later["features"]["sold"]["shifted"]
+    assert (
+        drift(reference, reference.assign(sold=pd.Timestamp("1970-01-01")))["max_out_of_range"] == 1
+    )
+
+
+@pytest.mark.parametrize(("known", "flags"), [("2", "--task regression"), ("a", "")])
+def test_query_whose_target_is_not_known_yet_is_scored_and_unlabelled(work, known, flags):
+    run = work.score(f"x,y\n1,{known}\n", f"x,y\n1,TBD\n1,{known}\n1,N/A\n", flags)
+    assert run.metrics["rows"] == {"read": 3, "scored": 3, "rejected": 0, "labelled": 1}
+    assert run.metrics["unreadable_targets"] == 1
+    assert "1 row with a target that could not be read" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("names", "positive"), [((0, 1), 1), (("stay", "churn"), "churn"), (("yes", "no"), "yes")]
+)
+def test_average_precision_is_scikit_learns(names, positive):
+    reference, queries = (
+        table.assign(y=np.where(table.y > table.y.quantile(0.8), *names[::-1]))
+        for table in (amounts(600, 0), amounts(400, 1))
+    )
+    model = knnscore.Model.fit(
+        reference, target="y", task="classification", k=8, probabilities=True
+    )
+    result = model.score(queries)
+    shares = result.predictions[f"probability_{positive}"]
+    assert result.metrics["positive_class"] == str(positive)
+    assert result.metrics["average_precision"] == pytest.approx(
+        expected.average_precision_score(queries.y == positive, shares)
+    )

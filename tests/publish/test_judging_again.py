@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from knnscore.model import scorer
+from knnscore import scorer
 
 RUN = "run --reference ref.csv --queries q.csv --output out --target y -k 1 --split-size 1"
 EVALUATE = "evaluate --reference ref.csv --output out --target y -k 1"
@@ -27,7 +27,7 @@ def work(work):
 )
 def test_loosened_limits_score_nothing_again(work, monkeypatch, job, strict, status):
     work.cli(f"{job} {strict}").assert_failed(status)
-    monkeypatch.setattr(scorer, "Queries", None)
+    monkeypatch.setattr(scorer, "QueryBatch", None)
     loose = f"{job} --max-rejected 0.5 --max-abstained 1 --allow-empty"
     work.cli(f"{loose} --require 'mae<0.5'").assert_failed(4, "mae < 0.5")
     run = work.cli(f"{loose} --require 'mae<=1'")

@@ -49,7 +49,7 @@ def headings(main):
 def table(rows, columns, seed):
     values = np.random.default_rng(seed).normal(size=(rows, columns))
     frame = pd.DataFrame(values).add_prefix("x")
-    return pd.concat([frame, pd.DataFrame({"y": 9 + values[:, 0]})], axis=1)
+    return pd.concat([frame, pd.DataFrame({"y": 9 + values[:, 0] + values[:, 1] / 20})], axis=1)
 
 
 def test_regression_report_has_its_sections_in_order(work):
@@ -64,7 +64,7 @@ def test_regression_report_has_its_sections_in_order(work):
         "Residuals",
         "By shop",
         "Drift",
-        "Rows set aside",
+        "Rejected rows",
         "Worst misses",
         "Settings",
     ]
@@ -95,5 +95,5 @@ def test_users_text_stays_text(work):
 def test_tuning_report_draws_error_against_k(work):
     work.write("ref.csv", table(100, 2, 0))
     main = drawn(work.cli("tune --reference ref.csv --output out --target y"))
-    assert "Error against k" in headings(main)
+    assert "RMSE against k" in headings(main)
     assert main.count('class="js-line"') >= 8

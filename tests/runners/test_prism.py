@@ -43,7 +43,7 @@ def test_worker_process_indexes_once_and_reads_from_s3(work, s3):
         run = work.cli(f"run {sales.flags} {flags}")
     assert run.status == 0, run.stderr
     sales.assert_published()
-    assert (work.folder / "pool.log").read_text().count("Indexing 3,000 reference rows") == 1
+    assert (work.folder / "pool.log").read_text().count("Opening 3,000 reference rows") == 1
 
 
 def test_workers_failure_reaches_the_driver_with_its_exit_status(work):

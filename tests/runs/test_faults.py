@@ -8,8 +8,9 @@ import shutil
 
 import pytest
 
-import knnscore_kernels
-from knnscore.model import scorer
+from knnscore import scorer
+from knnscore.reference import indexing
+from knnscore.steps import score
 from knnscore.storage.local import LocalStore
 
 OLD, NEW = "--split-size 1 --max-rejected 1", "--split-size 4 --max-rejected 1 -k 2 --overwrite"
@@ -115,7 +116,7 @@ def test_finished_parts_are_not_scored_again(work, monkeypatch):
         if calls == 3:
             raise OSError("gone")
 
-    scored = count_calls(monkeypatch, scorer, "Queries", fail_third)
+    scored = count_calls(monkeypatch, scorer, "QueryBatch", fail_third)
     work.run(OLD).assert_failed(1)
     run = work.run(OLD)
     assert (run.predictions, run.manifest["parts_resumed"], len(scored)) == ([0.5, 1.5], 2, 4)
@@ -126,7 +127,7 @@ def test_run_that_lost_its_folder_leaves_no_failure_for_the_next(work, monkeypat
         work.write("out/_work/launch", "a later run")
         raise OSError("the stage is gone")
 
-    count_calls(monkeypatch, scorer, "Queries", take_over)
+    count_calls(monkeypatch, scorer, "QueryBatch", take_over)
     work.run(OLD).assert_failed(1)
     assert not os.path.exists("out/_work/failure.json")
 
@@ -148,18 +149,11 @@ def test_retried_bundles_double_nothing(work):
 
 
 def test_index_is_built_once_for_all_workers_and_never_reused(work, monkeypatch):
-    built = count_calls(monkeypatch, knnscore_kernels, "Index")
+    built = count_calls(monkeypatch, indexing, "build_shard")
+    opened = count_calls(monkeypatch, score, "open_scorer")
     assert work.run(f"{OLD} --direct_num_workers 3").predictions == [0.5, 1.5]
-    assert len(built) == 1
+    assert (len(built), len(opened)) == (1, 1)
     assert work.score("x,y\n1,7.5\n9,8.5\n", "x\n1\n9\n", OLD).predictions == [7.5, 8.5]
-
-
-def test_reference_spread_over_many_views_keeps_its_order(work, monkeypatch):
-    monkeypatch.setattr("knnscore.steps.broadcast._CHUNK_BYTES", 100)
-    monkeypatch.setattr("knnscore.steps.broadcast._VIEW_BYTES", 500)
-    reference = {"key": [f"r{row}" for row in range(100)], "x": 1.5, "y": "a"}
-    run = work.score(reference, "key,x\nq,0\n", "--id key -k 100 --neighbors")
-    assert run.column("neighbor_ids") == [reference["key"]]
 
 
 @pytest.mark.parametrize("moment", [1, 2])
@@ -172,12 +166,13 @@ def test_input_that_changes_fails_the_run(work, monkeypatch, changed, moment):
         if calls == moment:
             work.write(changed, "x,y\n5,0.5\n6,0.5\n7,0.5\n")
 
-    count_calls(monkeypatch, scorer, "Queries", change)
+    count_calls(monkeypatch, scorer, "QueryBatch", change)
     work.run(f"{OLD} --queries q").assert_failed(3, "changed during the run", changed)
 
 
-def test_reference_too_large_for_memory_is_refused_before_launch(work, monkeypatch):
-    monkeypatch.setattr("knnscore.limits.memory_limit", lambda: 1 << 30)
-    run = work.run()
-    run.assert_failed(2, "GiB of memory", "1.0 GiB is allowed")
+def test_too_little_memory_is_refused_before_launch(work):
+    run = work.run("--memory 200MiB")
+    run.assert_failed(2, "0.20 GiB is allowed", "Raise --memory to")
     assert not run.folder.exists()
+    needed = run.stderr.split("Raise --memory to ")[1].split(",")[0]
+    assert work.run(f"--memory {needed} --max-rejected 1").predictions == [0.5, 1.5]

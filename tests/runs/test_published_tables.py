@@ -90,7 +90,7 @@ def test_neighbours_and_predictions_equal_the_oracles(work, published_data, name
     run = work.run(
         f"--reference {path} --queries {path} --target {target} --task {task} --metric {metric} "
         f"--weights {weights} --features {','.join(features)} -k 5 --scale minmax "
-        f"--neighbors {flags}"
+        f"--neighbors --ties earlier {flags}"
     )
     assert run.column("source_row") == (features.index + 1).tolist()
     assert run.metrics["rows"]["rejected"] == (207 if name.startswith("california") else 0)

@@ -36,7 +36,7 @@ def test_tables_are_scored_against_reference_files(work):
         result = pipeline | beam.Create(batches) | score
         scored = result.scored | beam.FlatMap(lambda table: table.to_pylist())
         expected = [
-            {"key": key, "prediction": y, "confidence": 1}
+            {"key": key, "prediction": y, "confidence": 1, "neighbor_count": 1}
             for key, y in (("a", "low"), ("c", "high"))
         ]
         assert_that(scored, equal_to(expected), label="Scored")
@@ -66,6 +66,7 @@ def test_rows_come_out_with_a_schema_that_survives_a_shuffle():
         "id": "key",
         "keep": "written",
         "before": "written",
+        "time_zone": "UTC",
         "neighbors": True,
         "probabilities": True,
     }
@@ -99,3 +100,15 @@ def test_rows_that_lack_a_feature_fail_while_the_pipeline_is_built():
     )
     with pytest.raises(knnscore.JobError, match='no column "x"'):
         _ = rows | Score(pa.table({"x": [1.0], "y": ["a"]}), target="y", k=1)
+
+
+def test_model_folder_is_scored_from_with_other_settings(work, shards_of):
+    shards_of(2)
+    reference = pa.table({"x": [1, 2, 8, 9], "y": [0.5, 1.5, 2.5, 3.5]})
+    knnscore.Model.fit(reference, target="y", k=1).save("model")
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        rows = pipeline | beam.Create([0.0, 10.0]) | beam.Map(lambda x: beam.Row(x=float(x)))
+        scored = (rows | Score("model", k=2)).scored
+        assert_that(scored | beam.Map(lambda row: row.prediction), equal_to([1, 3]))
+        with pytest.raises(knnscore.JobError, match="fit again"):
+            _ = rows | "Refused" >> Score("model", metric="l1")

@@ -19,7 +19,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: knnscore
-              image: YOUR_REGISTRY/knnscore:0.1.0
+              image: YOUR_REGISTRY/knnscore:0.2.0
               command: [knnscore, run, "s3://your-bucket/job.toml"]
               envFrom:
                 - secretRef: {name: knnscore-aws}

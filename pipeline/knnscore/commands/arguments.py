@@ -8,17 +8,18 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from knnscore.errors import JobError
-from knnscore.job import Job
-from knnscore.job.fields import flag, shown
+from knnscore.job.fields import flag, is_switch, shown
+from knnscore.job.options import JOBS, OPTIONS
 from knnscore.version import VERSION
 
 _COMMANDS = {
-    "run": "Score query files against a reference, and publish predictions and metrics.",
+    "run": "Score query files against a reference or a saved model, and publish the result.",
+    "fit": "Fit a reference once, and save the model for `run --model`.",
     "check": "Validate a job, its files' headers and a sample of their rows. Writes nothing.",
     "evaluate": "Score a labelled table against itself, to see how good a job is.",
     "tune": "Rank k, weights, metric and scaling on a labelled table; save the best job.",
 }
-_PATHS = ("reference", "queries", "output")
+_PATHS = ("reference", "model", "queries", "output")
 _REPEATABLE = ("reference", "queries", "require")
 _EPILOG = (
     "Each option is also a key of the job file (--max-rejected is max_rejected), and a flag "
@@ -70,7 +71,12 @@ def parse(arguments: Sequence[str]) -> Invocation:
 
 def declared_options() -> list[tuple[str, FieldInfo]]:
     """The job's options in the order in which they are shown: its paths first."""
-    return sorted(Job.model_fields.items(), key=lambda item: item[0] not in _PATHS)
+    return sorted(OPTIONS.items(), key=lambda item: item[0] not in _PATHS)
+
+
+def commands_with(key: str) -> list[str]:
+    """The commands that take an option. `check` takes those of `run`."""
+    return [name for name in _COMMANDS if key in JOBS.get(name, JOBS["run"]).model_fields]
 
 
 def shown_value(field: FieldInfo) -> str:
@@ -92,11 +98,11 @@ def shown_default(field: FieldInfo) -> str | None:
 
 def _declare_options(parser: argparse.ArgumentParser, command: str) -> None:
     for key, field in declared_options():
-        if command not in shown(field).commands:
+        if command not in commands_with(key):
             continue
         default = shown_default(field)
         text = f"{field.description}{f' Default: {default}.' if default else ''}".replace("%", "%%")
-        if field.annotation is bool:
+        if is_switch(field):
             parser.add_argument(
                 flag(key), dest=key, action=argparse.BooleanOptionalAction, help=text
             )

@@ -1,24 +1,23 @@
-"""`knnscore run`, `evaluate` and `tune`."""
+"""`knnscore run`, `fit`, `evaluate` and `tune`."""
 
 import time
 from functools import partial
 
 from knnscore.commands.progress import watch
-from knnscore.commands.summary import ranking_facts, run_facts
+from knnscore.commands.summary import fit_facts, ranking_facts, run_facts
 from knnscore.commands.terminal import Terminal
 from knnscore.errors import counted
-from knnscore.job import Job
+from knnscore.job import FitJob, TuneJob
 from knnscore.publish.manifest import BEST, REPORT
-from knnscore.runner import execute
-from knnscore.transforms.engine import Engine
+from knnscore.runner import Request, execute
 
 # Too long for a log line. They are in metrics.json.
 _NOT_LOGGED = ("classes", "confusion", "drift", "slices", "ranking")
 
 
-def run(job: Job, engine: Engine, terminal: Terminal) -> None:
+def run(request: Request, terminal: Terminal) -> None:
     started = time.monotonic()
-    outcome = execute(job, engine, partial(watch, terminal))
+    outcome = execute(request, partial(watch, terminal))
     seconds, metrics, output = time.monotonic() - started, outcome.metrics, outcome.output
     if metrics is None:
         waiting = "Submitted. The run is complete when its manifest.json appears"
@@ -28,7 +27,11 @@ def run(job: Job, engine: Engine, terminal: Terminal) -> None:
             {"event": "submitted", "job_id": outcome.job_id, "output": output},
         )
         return
-    if job.command == "tune":
+    report = [("Report", f"{output}/{REPORT}")]
+    if isinstance(request.job, FitJob):
+        headline = f"Fitted {counted(metrics['reference']['used'], 'row')} in {seconds:.1f} s"
+        facts, report = [*fit_facts(metrics), ("Model", output)], []
+    elif isinstance(request.job, TuneJob):
         headline = f"Ranked {counted(len(metrics['ranking']), 'setting')} in {seconds:.1f} s"
         facts = [*ranking_facts(metrics), ("Best job", f"{output}/{BEST}")]
     else:
@@ -44,6 +47,4 @@ def run(job: Job, engine: Engine, terminal: Terminal) -> None:
         "output": output,
     }
     logged = {key: value for key, value in metrics.items() if key not in _NOT_LOGGED}
-    terminal.result(
-        headline, [*facts, ("Report", f"{output}/{REPORT}")], fields | {"metrics": logged}
-    )
+    terminal.result(headline, [*facts, *report], fields | {"metrics": logged})

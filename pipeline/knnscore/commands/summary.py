@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from knnscore.errors import counted, figure, listed
+from knnscore.errors import counted, figure, listed, quoted
+from knnscore.metrics.objectives import OBJECTIVES
 
 Facts = Iterator[tuple[str, str]]
 
@@ -17,6 +18,10 @@ def run_facts(metrics: Mapping[str, Any]) -> Facts:
     yield from _quality(metrics)
     if 0 < rows["labelled"] < rows["scored"]:
         yield "Labelled", f"{counted(rows['labelled'], 'row')}; the metrics cover only these"
+    if unreadable := metrics["unreadable_targets"]:
+        yield "Unlabelled", f"{counted(unreadable, 'row')} with a target that could not be read"
+    if own := metrics["self_excluded"]:
+        yield "Self excluded", f"{counted(own, 'row')} had a neighbour with the same id left out"
     if metrics.get("duplicate_share"):
         yield (
             "Duplicates",
@@ -56,6 +61,25 @@ def _quality(metrics: Mapping[str, Any]) -> Facts:
         yield "Macro F1", f"{metrics['macro_f1']:.4f}"
         if metrics["roc_auc"] is not None:
             yield "ROC AUC", f"{metrics['roc_auc']:.4f}"
+            guess = f"guessing: {baseline['average_precision']:.4f}"
+            positive = quoted(metrics["positive_class"])
+            yield "Avg precision", f"{metrics['average_precision']:.4f} for {positive} ({guess})"
+
+
+def fit_facts(metrics: Mapping[str, Any]) -> Facts:
+    yield "Task", metrics["task"]
+    yield from _reference(metrics["reference"])
+    yield "Shards", f"{metrics['shards']:,}"
+    if files := metrics.get("files"):
+        yield "Files", ", ".join(f"{count:,} {what}" for what, count in files.items())
+    if metrics.get("fresh_fit_due"):
+        shifted = listed(
+            (name for name, one in metrics["drift"]["features"].items() if one["shifted"]), 5
+        )
+        yield (
+            "Drift",
+            f"the new rows have drifted in {shifted}; a fresh fit, without --model, is due",
+        )
 
 
 def _reference(reference: Mapping[str, Any]) -> Facts:
@@ -78,20 +102,23 @@ def reasons(counts: Mapping[str, int]) -> Facts:
 
 
 def ranking_facts(metrics: Mapping[str, Any]) -> Facts:
-    ranking = metrics["ranking"]
+    ranking, key = metrics["ranking"], metrics["objective"]
+    objective = OBJECTIVES[key]
     for place, one in enumerate(ranking[:_RANKS_SHOWN], start=1):
-        score = (
-            f"RMSE {figure(one['rmse'])}" if "rmse" in one else f"accuracy {one['accuracy']:.2%}"
-        )
+        settings = f"k={one['k']:<3} {one['weights']:<8} {one['metric']}  {one['scale']:<8}"
+        answered = f"{one['answered']:,} of {counted(metrics['held_out'], 'row')} answered"
         yield (
             f"{place}.",
-            f"{score:<16} k={one['k']:<3} {one['weights']:<8} {one['metric']}  {one['scale']}",
+            f"{objective.label} {objective.shown(one[key]):<9} {settings}  {answered}",
         )
+    baseline = objective.shown(metrics["baseline"][key])
+    guess = "the mean" if metrics["task"] == "regression" else "the commonest class"
+    yield ("Baseline", f"{objective.label} {baseline}, by always guessing {guess}")
     rest = ("weights", "metric", "scale")
     errors = sorted(
-        (one["k"], one.get("rmse", -one.get("accuracy", 0)))
+        (one["k"], objective.error(one[key]))
         for one in ranking
-        if all(one[key] == ranking[0][key] for key in rest)
+        if all(one[name] == ranking[0][name] for name in rest)
     )
     low, high = min(error for _, error in errors), max(error for _, error in errors)
     bars = "".join(

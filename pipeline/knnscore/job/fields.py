@@ -4,6 +4,7 @@ import codecs
 import csv
 import os
 import re
+import zoneinfo
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from knnscore import storage
+from knnscore.errors import check_path
 from knnscore_kernels.contract import MAX_K
 
 _DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "pipe": "|", "tab": "\t", "space": " "}
@@ -22,11 +23,10 @@ _DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "pipe": "|", "tab": "\t", "s
 
 @dataclass(frozen=True)
 class Shown:
-    """How `--help` shows an option's value and its default, and which commands it is for."""
+    """How `--help` shows an option's value and its default."""
 
     value: str | None = None
     default: str | None = None
-    commands: tuple[str, ...] = ("run", "check", "evaluate", "tune")
 
 
 def _split_names(value: Any) -> Any:
@@ -59,7 +59,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _path_text(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
-        storage.check_name(os.fsdecode(value))
+        check_path(os.fsdecode(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -88,6 +88,19 @@ def _encoding(value: str) -> str:
     return codecs.lookup(value).name
 
 
+def _time_zone(value: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(value)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("it should be a zone's name, such as UTC or Europe/Zurich") from None
+    return value
+
+
+def _split_values(value: Any) -> Any:
+    values = [value] if isinstance(value, int | float) else _split_names(value)
+    return [one for one in values if one != ""] if isinstance(values, list | tuple) else values
+
+
 COMMA_SEPARATED = BeforeValidator(_split_names)
 
 Name = Annotated[str, Field(min_length=1)]
@@ -105,6 +118,8 @@ NamedAmounts = Annotated[dict[Name, Amount], BeforeValidator(_split_weights)]
 Repeated = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
+Values = Annotated[tuple[str, ...], BeforeValidator(_split_values)]
 Weights = Literal["uniform", "distance", "gaussian"]
 Scale = Literal["minmax", "standard", "robust", "none"]
 Objective = Literal[
@@ -114,6 +129,10 @@ Objective = Literal[
 
 def shown(field: FieldInfo) -> Shown:
     return next((item for item in field.metadata if isinstance(item, Shown)), Shown())
+
+
+def is_switch(field: FieldInfo) -> bool:
+    return field.annotation in (bool, bool | None)
 
 
 def flag(key: str) -> str:

@@ -6,72 +6,131 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import tomli_w
 
 from knnscore import storage
-from knnscore.errors import JobError, nearest_name
-from knnscore.job.options import Job
+from knnscore.errors import JobError, check_path, nearest_name
+from knnscore.job.options import (
+    JOBS,
+    OPTIONS,
+    FitJob,
+    HeldOutJob,
+    Job,
+    RunFromModelJob,
+    RunJob,
+    TuneJob,
+)
+from knnscore.job.saved import SavedSettings, with_saved
+from knnscore.job.settings import Options
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]+))?\}")
 _START_OF_DATED_NAME = re.compile(r"(?<![^/])(?=[^/]*\{date)")
 _CREDENTIAL = re.compile(r"secret|password|token|credential|(access|api)_key")
-# As flags, these are about one launch, not about the job.
-_PER_LAUNCH = {"date", "overwrite"}
+# What best.toml takes from the tuned job, flags included. The rest comes from its file alone,
+# since a flag such as --date or --folds is about that one launch.
+_FROM_THE_JOB = set(Job.model_fields) - {"date", "overwrite"}
 
 
 def load_job(
-    file: str | None, options: Mapping[str, Any], *, needs_output: bool = True
+    command: str,
+    file: str | None,
+    options: Mapping[str, Any],
+    saved_settings: Callable[[str, Mapping[str, Any]], SavedSettings | None],
+    *,
+    needs_output: bool = True,
 ) -> tuple[Job, dict[str, Any]]:
     """The job that a job file and overriding options describe, and the keys left for Beam.
 
     The job's paths come back absolute and with the date filled in. Its output is empty if it
-    neither has nor needs one.
+    neither has nor needs one. `saved_settings` takes a path and the job's values, and gives the
+    settings of the model that is there, if one is.
     """
-    written = _read_file(file) if file else {}
+    kind, written = JOBS[command], _read_file(file) if file else {}
     overrides = {key: value for key, value in options.items() if value is not None}
-    values = written | overrides
+    values = _merged(kind, written, overrides)
+    home, date = posixpath.dirname(file or ""), _Date.parse({"date": values.get("date")}).date
+
+    def resolve(key: str, path: str, fill: bool = True) -> str:
+        return absolute(_fill_date(path, date) if fill else path, "" if key in overrides else home)
+
+    if "model" in kind.model_fields and isinstance(values.get("model"), str | os.PathLike):
+        model = resolve("model", os.fspath(values["model"]))
+        if saved := saved_settings(model, values):
+            kind = RunFromModelJob if kind is RunJob else kind
+            values = with_saved(values, saved, kind)
+        elif kind is FitJob and model == resolve("output", str(values.get("output"))):
+            del values["model"]  # The first of a series of fits, each of which replaces the last.
+        else:
+            raise no_model(model)
     lacks_output = not needs_output and "output" not in values
-    job, beam_keys = _parse(values | {"output": "none"} if lacks_output else values)
-    home = posixpath.dirname(file or "")
-
-    def paths(output: str, fill: Callable[[str], str]) -> dict[str, Any]:
-        def resolve(key: str, path: str) -> str:
-            return absolute(fill(path), "" if key in overrides else home)
-
-        lists = {
-            key: tuple(resolve(key, path) for path in getattr(job, key))
-            for key in ("reference", "queries")
-        }
-        return lists | {"output": "" if lacks_output else resolve("output", output)}
-
+    job, beam_keys = _parse(
+        kind, values | {"date": date} | ({"output": "none"} if lacks_output else {})
+    )
     output = job.output
-    if job.command != "run" and job.queries and "output" not in overrides:
+    if isinstance(job, HeldOutJob) and "queries" in values and "output" not in overrides:
         # Each night's folder is left for that night's run.
-        output = _START_OF_DATED_NAME.sub(f"_{job.command}/", output, count=1)
-    others = {key: Job.model_fields[key].default for key in job.unused}
-    resolved = job.model_copy(update=paths(output, partial(_fill_date, date=job.date)) | others)
-    if job.command == "tune":
-        undated = paths(output, str)
-        undated["output"] = _output_of_best(written.get("output"), home, undated["output"])
-        copied = {*beam_keys, *_file_only_keys(job)}
-        kept = {key: value for key, value in written.items() if key in copied}
-        resolved._for_best = _without_credentials(kept) | undated | {"require": job.require}
+        output = _START_OF_DATED_NAME.sub(f"_{command}/", output, count=1)
+    paths: dict[str, Any] = {
+        key: resolve(key, given[0]) if key == "model" else tuple(resolve(key, one) for one in given)
+        for key, given in job.input_paths.items()
+    }
+    resolved = job.model_copy(
+        update=paths | {"output": "" if lacks_output else resolve("output", output)}
+    )
+    if isinstance(resolved, TuneJob):
+        kept = {key: value for key, value in written.items() if key not in _FROM_THE_JOB}
+        kept |= {key: overrides[key] for key in ("queries", "require") if key in overrides}
+        for key, given in (("reference", job.reference), ("queries", kept.get("queries", ()))):
+            listed = [given] if isinstance(given, str | os.PathLike) else given
+            kept[key] = tuple(resolve(key, os.fspath(path), fill=False) for path in listed)
+        kept.pop("model", None)  # It was fitted with other settings.
+        kept["output"] = _output_of_best(
+            written.get("output"), home, resolve("output", output, fill=False)
+        )
+        resolved._for_best = _without_credentials(kept)
     return resolved, beam_keys
 
 
-def _parse(values: Mapping[str, Any]) -> tuple[Job, dict[str, Any]]:
-    own = {key: value for key, value in values.items() if key in Job.model_fields}
-    foreign = {key: value for key, value in values.items() if key not in own}
-    required = {"queries", *(key for key, field in Job.model_fields.items() if field.is_required())}
+class _Date(Options):
+    date: dt.date = Job.model_fields["date"]  # type: ignore[assignment]
+
+
+def _merged(
+    kind: type[Job], written: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """One job file may serve both `fit` and `run`, and name the model that passes between them."""
+    values = {**written, **overrides}
+    if kind is RunJob and not {"model", "reference"} <= overrides.keys():
+        if "reference" in overrides or "model" not in values:
+            values.pop("model", None)
+        else:
+            values.pop("reference", None)
+    if kind is FitJob and "queries" in written and "output" not in overrides:
+        values.pop("output", None)
+        values |= {"output": written["model"]} if "model" in written else {}
+    return values
+
+
+def _parse(kind: type[Job], values: Mapping[str, Any]) -> tuple[Job, dict[str, Any]]:
+    """Keys that are for other commands are passed over."""
+    own = {key: value for key, value in values.items() if key in kind.model_fields}
+    foreign = {key: value for key, value in values.items() if key not in OPTIONS}
+    required = {
+        "reference",
+        *(key for key, field in kind.model_fields.items() if field.is_required()),
+    }
     for key in foreign:
         # A misspelt required key would otherwise be reported only as missing.
-        meant = nearest_name(key, Job.model_fields)
+        meant = nearest_name(key, OPTIONS)
         if meant in required and meant not in own:
             own[key] = foreign[key]
-    return Job.parse(own), foreign
+    return kind.parse(own), foreign
+
+
+def no_model(path: str) -> JobError:
+    return JobError(f"There is no model in {path}\nMake one with `knnscore fit`.")
 
 
 def _output_of_best(written: object, home: str, tuning_folder: str) -> str:
@@ -81,19 +140,13 @@ def _output_of_best(written: object, home: str, tuning_folder: str) -> str:
     return f"{tuning_folder}-scores"
 
 
-def _file_only_keys(job: Job) -> set[str]:
-    """The keys that best.toml takes from the job file alone, and never from a flag."""
-    return _PER_LAUNCH | job.model_copy(update={"command": "run"}).unused
-
-
 def _without_credentials(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if not _CREDENTIAL.search(key)}
 
 
-def as_toml(job: Job, changes: Mapping[str, Any]) -> str:
+def as_toml(job: TuneJob, changes: Mapping[str, Any]) -> str:
     """The job that was tuned, as a job file for `run` with some settings changed."""
-    left_out = {"command", *job.unused, *_file_only_keys(job)}
-    values = job.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    values = job.model_dump(mode="json", exclude_defaults=True, include=_FROM_THE_JOB)
     values |= job._for_best | dict(changes)
     if values["weights"] != "gaussian":
         values.pop("bandwidth", None)
@@ -124,6 +177,6 @@ def _fill_date(path: str, date: dt.date) -> str:
 def absolute(path: str, base: str = "") -> str:
     if not storage.is_url(path):
         path = posixpath.join(base, os.path.expanduser(path))
-    storage.check_name(path)
+    check_path(path)
     scheme, marker, rest = path.partition("://")
     return f"{scheme}://{posixpath.normpath(rest)}" if marker else os.path.abspath(path)

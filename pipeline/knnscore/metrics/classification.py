@@ -7,14 +7,14 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from knnscore.errors import DataError
 from knnscore.limits import MAX_CLASSES
 from knnscore.metrics.regression import Z_95
 from knnscore.metrics.statistic import Counts, Statistic, no_counts
-from knnscore.values.labels import UNSEEN, Vocabulary, identities
+
+Codes = NDArray[np.int64]
 
 _SCORE_BINS = 1 << 14
 
@@ -26,23 +26,16 @@ class Confusion(Statistic):
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, actual: pa.Array, predicted: NDArray[np.int64], classes: Vocabulary) -> "Confusion":
-        """One batch: the queries' labels as text (null if unlabelled), and predicted codes."""
-        pairs = pa.table({"actual": actual, "predicted": predicted}).drop_null()
-        grouped = pairs.group_by(pairs.column_names, use_threads=False).aggregate(
-            [([], "count_all")]
+    def of(cls, actual: Codes, predicted: Codes, names: Sequence[str]) -> "Confusion":
+        """One batch of positions among the `names`. An unlabelled row's is negative."""
+        labelled = actual >= 0
+        pairs, sizes = np.unique(
+            actual[labelled] * len(names) + predicted[labelled], return_counts=True
         )
-        labels, codes, sizes = grouped.to_pydict().values()
-        spellings = pa.array(set(labels), pa.string())
-        meanings = zip(classes.codes(spellings), identities(spellings).to_pylist(), strict=True)
-        names = {
-            label: own if code == UNSEEN else classes.names[code]
-            for label, (code, own) in zip(spellings.to_pylist(), meanings, strict=True)
-        }
         counts: dict[str, dict[str, int]] = {}
-        for label, code, size in zip(labels, codes, sizes, strict=True):
-            row, name = counts.setdefault(names[label], {}), classes.names[code]
-            row[name] = row.get(name, 0) + size
+        for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
+            label, guess = divmod(pair, len(names))
+            counts.setdefault(names[label], {})[names[guess]] = size
         return cls(counts)
 
     def __add__(self, other: "Confusion") -> "Confusion":
@@ -123,42 +116,48 @@ def _wilson(right: int, count: int) -> list[float]:
 
 @dataclass(frozen=True)
 class Votes(Statistic):
-    """How often each class was predicted, and how often the commonest one would have been right.
+    """For each of the reference's classes, how often it was `actual`, `predicted` and `right`.
 
     With two classes, `scores` counts the second one's share of the vote: [actual class, bin].
     """
 
+    actual: Counts = no_counts()
     predicted: Counts = no_counts()
+    right: Counts = no_counts()
     baseline_correct: int = 0
     scores: Counts = no_counts()
 
     @classmethod
     def of(
         cls,
-        actual: NDArray[np.int64],
-        predicted: NDArray[np.int64],
+        actual: Codes,
+        predicted: Codes,
         confidence: NDArray[np.float64],
         classes: int,
         commonest: int,
     ) -> "Votes":
-        """One batch of codes. An actual code is negative for a row of no known class."""
-        scores = np.zeros(0)
+        """One batch of codes. An actual code outside the `classes` counts for none of them."""
+        known = (actual >= 0) & (actual < classes)
+        scores: Counts = np.zeros(0)
         if classes == 2:
-            bins = np.rint(
-                np.where(predicted == 1, confidence, 1 - confidence) * _SCORE_BINS
-            ).astype(np.int64)
-            scores = np.stack(
-                [np.bincount(bins[actual == code], minlength=_SCORE_BINS + 1) for code in (0, 1)]
-            )
+            shares = np.where(predicted == 1, confidence, 1 - confidence)
+            cells = np.rint(shares * _SCORE_BINS).astype(np.int64) + actual * (_SCORE_BINS + 1)
+            scores = np.bincount(cells[known], minlength=2 * (_SCORE_BINS + 1)).reshape(2, -1)
+        counts = (
+            np.bincount(codes, minlength=classes)
+            for codes in (actual[known], predicted, predicted[actual == predicted])
+        )
         return cls(
-            np.bincount(predicted, minlength=classes), int((actual == commonest).sum()), scores
+            next(counts), next(counts), next(counts), int((actual == commonest).sum()), scores
         )
 
-    def report(self, labelled: int) -> dict[str, Any]:
-        """ROC AUC is null unless there are two classes, and labelled rows of both."""
-        area = None
-        if self.scores.size and self.scores.sum(axis=1).all():
-            negatives, positives = self.scores / self.scores.sum(axis=1, keepdims=True)
-            area = float((positives * (np.cumsum(negatives) - negatives / 2)).sum())
-        baseline = {"accuracy": self.baseline_correct / labelled} if labelled else None
-        return {"roc_auc": area, "baseline": baseline}
+    def ranking_figures(self, positive: int) -> dict[str, float | None]:
+        """Null unless there are two classes, and labelled rows of both."""
+        if not (self.scores.size and self.scores.sum(axis=1).all()):
+            return {"roc_auc": None, "average_precision": None}
+        # From the rows that seem surest to be of the positive class.
+        others, positives = self.scores[:, ::-1] if positive == 1 else self.scores[::-1]
+        found, called = np.cumsum(positives), np.cumsum(positives + others)
+        area = (others / others.sum() * (found - positives / 2)).sum() / positives.sum()
+        precision = (positives * (found / np.maximum(called, 1))).sum() / positives.sum()
+        return {"roc_auc": float(area), "average_precision": float(precision)}

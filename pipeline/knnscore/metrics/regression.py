@@ -35,6 +35,7 @@ class Errors(Statistic):
     baseline_absolute: Fraction = Fraction(0)
     baseline_squared: Fraction = Fraction(0)
     relative: Counts = no_counts()
+    baseline_relative: Counts = no_counts()
 
     @classmethod
     def of(cls, actual: Floats, predicted: Floats, baseline: float) -> "Errors":
@@ -43,12 +44,14 @@ class Errors(Statistic):
             return cls()
         errors = predicted - actual
         sizes, squares = np.abs(errors), np.square(errors)
+        misses = np.abs(actual - baseline)
         unit = 2.0 ** math.frexp(squares.max())[1]
         # Summed around one of the targets, a large common offset costs the variance no digits.
         centre, deviations = Fraction(actual[0]), actual - actual[0]
         drift, spread = Fraction(deviations.sum()), Fraction(np.square(deviations).sum())
         with np.errstate(over="ignore"):
-            relative = sizes[actual != 0] / np.abs(actual[actual != 0])
+            nonzero = slice(None) if actual.all() else actual != 0
+            relative, guessed = (one[nonzero] / np.abs(actual[nonzero]) for one in (sizes, misses))
         return cls(
             count=len(actual),
             signed=Fraction(errors.sum()),
@@ -57,9 +60,10 @@ class Errors(Statistic):
             fourth=Fraction(np.square(squares / unit).sum()) * Fraction(unit) ** 2,
             targets=len(actual) * centre + drift,
             squared_targets=len(actual) * centre**2 + 2 * centre * drift + spread,
-            baseline_absolute=Fraction(np.abs(actual - baseline).sum()),
-            baseline_squared=Fraction(np.square(actual - baseline).sum()),
+            baseline_absolute=Fraction(misses.sum()),
+            baseline_squared=Fraction(np.square(misses).sum()),
             relative=RELATIVE_ERRORS.count(relative),
+            baseline_relative=RELATIVE_ERRORS.count(guessed),
         )
 
     def report(self) -> dict[str, Any]:
@@ -73,7 +77,8 @@ class Errors(Statistic):
             "r2": None if r2 is None else float(r2),
             "bias": float(self.signed / self.count),
             "median_ape": RELATIVE_ERRORS.quantile(self.relative, 0.5),
-            "baseline": self._sizes(self.baseline_squared, self.baseline_absolute),
+            "baseline": self._sizes(self.baseline_squared, self.baseline_absolute)
+            | {"median_ape": RELATIVE_ERRORS.quantile(self.baseline_relative, 0.5)},
             "confidence_intervals": mse
             and {
                 "mse": [max(end, 0) for end in mse],

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
-# Stored in receipts as lists. An empty one stands for zeros of any shape.
-Counts = Annotated[NDArray[Any], PlainValidator(np.array), PlainSerializer(np.ndarray.tolist)]
+# An array, as a field of something that is saved as JSON.
+SavedArray = Annotated[NDArray[Any], PlainValidator(np.array), PlainSerializer(np.ndarray.tolist)]
+# An empty one stands for zeros of any shape.
+Counts = SavedArray
 
 
 def no_counts(merge: Any = operator.add) -> Any:

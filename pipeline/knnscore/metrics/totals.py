@@ -15,6 +15,8 @@ from knnscore.metrics.statistic import Statistic
 class Totals(Statistic):
     scored: int = 0
     exact_matches: int = 0
+    self_excluded: int = 0
+    unreadable_targets: int = 0
     rejects: Rejects = field(default_factory=Rejects)
     drift: Drift = field(default_factory=Drift)
     slices: dict[str, Slices] = field(default_factory=dict)

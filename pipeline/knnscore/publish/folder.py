@@ -22,7 +22,9 @@ _RUN_LOCK, _CHANGE_LOCK = "run.lock", "change.lock"
 _LAUNCH = "launch"
 _STAGE = re.compile(r"run-[0-9a-f]{24}")
 _OWN_WORK = re.compile(rf"{_STAGE.pattern}|{_RUN_LOCK}|{_CHANGE_LOCK}|{_LAUNCH}|{FAILURE}[.\w]+")
-_PART = re.compile(rf"(?:{'|'.join(PART_FOLDERS)})/part-[0-9]{{6,}}-[0-9]{{6,}}\.(?:parquet|csv)")
+_PART = re.compile(
+    rf"(?:{'|'.join(PART_FOLDERS)})/part-[0-9]{{6,}}-[0-9]{{6,}}\.(?:parquet|csv|npz)"
+)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Writes a stream of tables as one Parquet or CSV file."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,9 +17,13 @@ _PLAIN_NUMBER = rf"(?i)^ *(?:{number_pattern('.')}|{number_pattern(',')}) *$"
 
 
 class PartWriter:
-    """Creates its file on the first write. `escaped` counts the texts that were kept as text."""
+    """Creates its file on the first write. `escaped` counts the texts that were kept as text.
 
-    def __init__(self, path: str, stack: ExitStack) -> None:
+    The columns that hold `ids` are never written with an exponent.
+    """
+
+    def __init__(self, path: str, stack: ExitStack, ids: Collection[str | None]) -> None:
+        self._ids = ids
         self.rows = 0
         self.escaped = 0
         self._path = path
@@ -35,7 +39,9 @@ class PartWriter:
         if is_csv:
             names = pa.chunked_array([table.column_names])
             header = _escape(names)[0] if self._writer else self._as_csv(names)
-            table = pa.table([self._as_csv(column) for column in table.columns], header.to_pylist())
+            table = pa.table(
+                list(map(self._as_csv, self._with_plain_ids(table))), header.to_pylist()
+            )
         if self._writer is None:
             file = self._stack.enter_context(
                 storage.at(self._path).create(self._path, durable=True)
@@ -45,6 +51,14 @@ class PartWriter:
         if table.num_rows:
             self._writer.write_table(table)
             self.rows += table.num_rows
+
+    def _with_plain_ids(self, table: pa.Table) -> Iterator[pa.ChunkedArray]:
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            is_float = name in self._ids and pa.types.is_floating(decoded(column.type))
+            if name in self._ids and column.type == pa.list_(pa.float64()):
+                with suppress(pa.ArrowInvalid):
+                    column = column.cast(pa.list_(pa.int64()))
+            yield as_text(column) if is_float else column
 
     def _as_csv(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         kind = decoded(column.type)
@@ -58,10 +72,10 @@ class PartWriter:
 
 
 @contextmanager
-def part_writer(path: str) -> Iterator[PartWriter]:
+def part_writer(path: str, ids: Collection[str | None] = ()) -> Iterator[PartWriter]:
     """The file, if anything was written, appears only when the block succeeds."""
     with ExitStack() as stack:
-        yield PartWriter(path, stack)
+        yield PartWriter(path, stack, ids)
 
 
 def _parquet(file: pa.NativeFile, first: pa.Table) -> pq.ParquetWriter:

@@ -9,7 +9,7 @@ from typing import Any
 
 from knnscore import storage
 from knnscore.errors import JobError
-from knnscore.job import Job
+from knnscore.job import Job, TuneJob
 from knnscore.readers.listed import ListedFile
 from knnscore.version import VERSION
 
@@ -19,14 +19,19 @@ MANIFEST = "manifest.json"
 METRICS = "metrics.json"
 REPORT = "report.html"
 BEST = "best.toml"
-SUMMARIES = (METRICS, REPORT, BEST)
+MODEL = "model.json"
+SUMMARIES = (METRICS, REPORT, BEST, MODEL)
 PREDICTIONS = "predictions"
 REJECTED = "rejected"
 REJECTED_REFERENCE = "rejected_reference"
-PART_FOLDERS = (PREDICTIONS, REJECTED, REJECTED_REFERENCE)
+SHARDS = "shards"
+PART_FOLDERS = (PREDICTIONS, REJECTED, REJECTED_REFERENCE, SHARDS)
 
 # The paths are covered by the files that they find, and the rest changes no output.
-_NOT_IN_FINGERPRINT = {"reference", "queries", "output", "date", "overwrite", "wait", "log_format"}
+_NOT_IN_FINGERPRINT = {
+    *("reference", "queries", "model", "output"),
+    *("date", "overwrite", "wait", "log_format", "memory"),
+}
 # These decide whether a run is published, but change no part of it.
 _ONLY_JUDGING = {"require", "max_rejected", "max_abstained", "allow_empty"}
 _LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
@@ -34,10 +39,11 @@ _LIBRARIES = {"apache-beam", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu"}
 
 @dataclass(frozen=True)
 class Inputs:
-    """The files that a job's paths found, as they were then."""
+    """The files that a job's paths found, as they were then, and what identifies any `model`."""
 
     reference: tuple[ListedFile, ...]
     queries: tuple[ListedFile, ...]
+    model: str = ""
 
 
 @dataclass(frozen=True, order=True)
@@ -89,15 +95,15 @@ def parts_key(job: Job, inputs: Inputs) -> str:
 
 
 def _digest(job: Job, inputs: Inputs, ignored: set[str]) -> str:
-    settings = job.model_dump(mode="json", exclude=ignored | job.unused)
-    if job.command == "tune":
+    settings = job.model_dump(mode="json", exclude=ignored) | {"command": job.command}
+    if isinstance(job, TuneJob):
         settings[BEST] = job._for_best
     identity = json.dumps([VERSION, settings, asdict(inputs)], sort_keys=True, default=str)
     return hashlib.sha256(identity.encode()).hexdigest()
 
 
 def describe_run(
-    job: Job, inputs: Inputs, files: list[OutputFile], details: dict[str, Any]
+    fingerprint: str, files: list[OutputFile], details: dict[str, Any]
 ) -> dict[str, Any]:
     """The content of `manifest.json`. `details` are added at its top level."""
     libraries = {
@@ -107,14 +113,13 @@ def describe_run(
     }
     return {
         "format_version": FORMAT_VERSION,
-        "fingerprint": fingerprint(job, inputs),
+        "fingerprint": fingerprint,
         "versions": {"knnscore": VERSION, "python": platform.python_version(), **libraries},
         **details,
-        "inputs": asdict(inputs),
         "files": [asdict(file) for file in sorted(files)],
     }
 
 
-def to_bytes(content: Any) -> bytes:
+def to_bytes(content: Any, indent: int | None = 2) -> bytes:
     """JSON as it is stored: indented, and readable by strict parsers."""
-    return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()
+    return (json.dumps(content, indent=indent, allow_nan=False) + "\n").encode()

@@ -11,28 +11,12 @@ from knnscore import storage
 from knnscore.metrics.statistic import Statistic
 from knnscore.metrics.totals import Totals
 from knnscore.publish.manifest import OutputFile
+from knnscore.readers.splits import PartId
 
 PROGRESS = "progress"
 
 # For more files than this, listing their folders takes fewer requests than asking for each.
 _STAMPED_SINGLY = 4
-
-
-@dataclass(frozen=True, order=True)
-class PartId:
-    """Split `index` of the `count` that one group of input files was cut into."""
-
-    group: int
-    index: int
-    count: int
-
-    @property
-    def name(self) -> str:
-        return f"part-{self.group:06}-{self.index:06}"
-
-    @property
-    def is_first(self) -> bool:
-        return self.group == self.index == 0
 
 
 @dataclass(frozen=True)

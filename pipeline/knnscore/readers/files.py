@@ -42,7 +42,7 @@ class InputFile(Source):
         table: Snapshot | None = None,
     ) -> None:
         self.stamp = stamp
-        self.name = stamp.path
+        self.name, self.size = stamp.path, stamp.size
         self._content = content
         # The stored name of each column that has another, and the value of each that is not stored.
         self._stored_names: dict[str, str] = {}

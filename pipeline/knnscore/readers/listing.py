@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from knnscore import storage
-from knnscore.errors import JobError, listed, printable, quoted
+from knnscore.errors import JobError, check_path, listed, printable, quoted
 from knnscore.readers.listed import ListedFile, with_content_marks
 from knnscore.readers.strays import is_copy, is_routine, is_stray, is_stray_folder
 from knnscore.readers.tables.finding import Tables
@@ -45,7 +45,7 @@ def list_files(
             others = f"\nPassed over: {names}. To read one, give its own path." if names else ""
             raise JobError(f"No data file matches {printable(search.pattern)}{others}")
         for file in files:
-            storage.check_name(file.path)
+            check_path(file.path)
             found.setdefault(real_path(file.path), file)
     for search in () if quiet else searches:
         if unread := [path for path in search.passed_over if real_path(path) not in found]:

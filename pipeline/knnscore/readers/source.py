@@ -30,6 +30,8 @@ class Source(ABC):
     name: str
     schema: pa.Schema
     estimated_rows: int
+    # The bytes that it is stored in.
+    size: int
     # Whether `estimated_rows` is the true number.
     is_counted = True
     # Columns that describe where a row came from, and so are no features unless asked for.
@@ -54,7 +56,7 @@ class TableSource(Source):
         check_names(name, table.column_names)
         self.name = name
         self.schema = plain_schema(table.schema)
-        self.estimated_rows = table.num_rows
+        self.estimated_rows, self.size = table.num_rows, 0
         self.bookkeeping = pandas_index(table.schema)
         self._table = table
 

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from knnscore.metrics.drift import DISTANCES, Drift
+from knnscore.encoding.encoder import Encoder
+from knnscore.metrics.drift import DISTANCES
+from knnscore.metrics.objectives import OBJECTIVES
 from knnscore.metrics.regression import RESIDUALS, Shapes
+from knnscore.metrics.statistic import Counts
 from knnscore.metrics.totals import Totals
-from knnscore.model.reference import Fit
+from knnscore.reference.profile import TargetProfile
 
 _OURS, _THEIRS = "#2563eb", "#f59e0b"
 _SHADES = [[0, "#ffffff"], [0.001, "#eff6ff"], [0.4, "#7dacf8"], [1, "#1e3a8a"]]
@@ -91,16 +94,19 @@ def _heatmap(x: Any, y: Any, shades: Any, counts: Any, **details: Any) -> dict[s
     }
 
 
-def prediction_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
+def prediction_charts(encoder: Encoder, targets: TargetProfile, totals: Totals) -> Iterator[Chart]:
     if totals.scored:
-        yield from _class_charts(fit, totals) if fit.classes else _amount_charts(fit, totals.shapes)
+        if encoder.classes:
+            yield from _class_charts(encoder, targets, totals)
+        else:
+            yield from _amount_charts(encoder, targets, totals.shapes)
 
 
-def _amount_charts(fit: Fit, shapes: Shapes) -> Iterator[Chart]:
-    bins, target = fit.target_bins, fit.roles.target
+def _amount_charts(encoder: Encoder, targets: TargetProfile, shapes: Shapes) -> Iterator[Chart]:
+    bins, target = targets.bins, encoder.roles.target
     middles, ends = bins.middles.tolist(), "The outer bars also hold all values beyond them."
     if not shapes.pairs.any():
-        series = {"Reference": fit.target_counts, "Predicted": shapes.predicted}
+        series = {"Reference": targets.counts, "Predicted": shapes.predicted}
         yield Chart(
             "Predictions beside the reference's values", ends, _overlaid(middles, series, target)
         )
@@ -133,9 +139,9 @@ def _amount_charts(fit: Fit, shapes: Shapes) -> Iterator[Chart]:
     yield Chart("Residuals", f"Right of zero, predictions were too high. {ends}", figure)
 
 
-def _class_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
-    assert fit.classes is not None
-    confusion, known = totals.confusion.counts, fit.classes.names
+def _class_charts(encoder: Encoder, targets: TargetProfile, totals: Totals) -> Iterator[Chart]:
+    assert encoder.classes is not None
+    confusion, known = totals.confusion.counts, encoder.classes.names
     if confusion:
         seen = {name: sum(row.values()) for name, row in confusion.items()}
         predicted: dict[str, int] = defaultdict(int)
@@ -143,7 +149,7 @@ def _class_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
             for name, count in row.items():
                 predicted[name] += count
     else:
-        seen = dict(zip(known, fit.target_counts.tolist(), strict=False))
+        seen = dict(zip(known, targets.counts.tolist(), strict=False))
         predicted = dict(zip(known, totals.votes.predicted.tolist(), strict=True))
     every = [
         name
@@ -152,8 +158,10 @@ def _class_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
     ]
     common = set(sorted(every, key=lambda name: -seen.get(name, 0))[:_CLASSES_SHOWN])
     names = [name for name in every if name in common]
-    cut = f" Of {len(every):,} classes, the {len(names)} commonest are shown." * (
-        len(every) > len(names)
+    cut = (
+        f" Of {len(every):,} classes, the {len(names)} commonest are shown."
+        if len(every) > len(names)
+        else ""
     )
     places = range(len(names))
     ticks = {
@@ -176,7 +184,7 @@ def _class_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
     yield Chart(
         title,
         f"How often each class occurs.{cut}",
-        _overlaid(places, series, fit.roles.target, mode="group", **ticks),
+        _overlaid(places, series, encoder.roles.target, mode="group", **ticks),
         tall=len(names) > 12 and bool(confusion),
     )
     if confusion:
@@ -203,16 +211,14 @@ def _class_charts(fit: Fit, totals: Totals) -> Iterator[Chart]:
         )
 
 
-def distance_chart(drift: Drift) -> Iterator[Chart]:
-    if not (drift.nearest.sum() and drift.usual.sum()):
+def distance_chart(nearest: Counts, usual: Counts) -> Iterator[Chart]:
+    if not (nearest.sum() and usual.sum()):
         return
-    reach = (
-        max(DISTANCES.quantile(counts, 0.99) or 0 for counts in (drift.usual, drift.nearest)) or 1
-    )
+    reach = max(DISTANCES.quantile(counts, 0.99) or 0 for counts in (usual, nearest)) or 1
     edges = np.linspace(0, reach, _BARS + 1)
     series = {
         name: np.histogram(np.minimum(DISTANCES.middles, reach), edges, weights=counts)[0]
-        for name, counts in (("Reference rows", drift.usual), ("Queries", drift.nearest))
+        for name, counts in (("Reference rows", usual), ("Queries", nearest))
     }
     caption = "If queries lie farther out than the reference's own rows, it has few like them."
     yield Chart(
@@ -222,12 +228,11 @@ def distance_chart(drift: Drift) -> Iterator[Chart]:
     )
 
 
-def tuning_chart(ranking: Sequence[Mapping[str, Any]]) -> Chart:
+def tuning_chart(ranking: Sequence[Mapping[str, Any]], key: str) -> Chart:
     """The best combination is drawn first and boldest."""
     lines = defaultdict(list)
     for one in ranking:
-        error = one["rmse"] if "rmse" in one else 1 - one["accuracy"]
-        lines[f"{one['metric']}, {one['scale']}, {one['weights']}"].append((one["k"], error))
+        lines[f"{one['metric']}, {one['scale']}, {one['weights']}"].append((one["k"], one[key]))
     traces = [
         {
             "type": "scatter",
@@ -238,17 +243,18 @@ def tuning_chart(ranking: Sequence[Mapping[str, Any]]) -> Chart:
         }
         for place, (name, points) in enumerate(lines.items())
     ]
-    amounts = "rmse" in ranking[0]
+    objective = OBJECTIVES[key]
     figure = _figure(
         traces,
         "k",
-        "RMSE" if amounts else "Share wrong",
+        objective.label,
         {},
-        {} if amounts else {"tickformat": ".1%"},
+        {"tickformat": ".1%"} if "%" in objective.form else {},
     )
     return Chart(
-        "Error against k",
-        "Lower is better. The bold line holds the best settings.",
+        f"{objective.label} against k",
+        f"{'Lower' if objective.is_error else 'Higher'} is better. "
+        "The bold line holds the best settings.",
         figure,
         tall=True,
     )

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from knnscore.encoding.encoder import Encoder
 from knnscore.errors import figure, listed
-from knnscore.job import Job
+from knnscore.job import Job, TuneJob
 from knnscore.metrics.misses import Misses
-from knnscore.model.reference import Fit
+from knnscore.metrics.objectives import OBJECTIVES
 
 _ROWS_SHOWN = 12
 _SMALLEST_TELLING_SLICE = 20
@@ -148,37 +149,38 @@ def miss_rows(misses: Misses) -> list[dict[str, Any]]:
     ]
 
 
-def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> Table:
-    amounts = "rmse" in ranking[0]
+def ranking_table(ranking: Sequence[Mapping[str, Any]], key: str) -> Table:
+    objective = OBJECTIVES[key]
     rows = [
         (
             one["metric"],
             one["scale"],
             one["weights"],
             str(one["k"]),
-            figure(one["rmse"]) if amounts else f"{one['accuracy']:.2%}",
+            objective.shown(one[key]),
+            f"{one['answered']:,}",
         )
         for one in ranking[:_ROWS_SHOWN]
     ]
-    columns = ("Metric", "Scaling", "Weights", "k", "RMSE" if amounts else "Accuracy")
+    columns = ("Metric", "Scaling", "Weights", "k", objective.label, "Rows answered")
     return Table(
         "Ranking", f"Best first.{_rest(len(ranking), 'settings')}", columns, rows, first_figure=3
     )
 
 
-def settings_rows(job: Job, fit: Fit) -> list[tuple[str, str]]:
+def settings_rows(job: Job, encoder: Encoder) -> list[tuple[str, str]]:
     """The settings that make the predictions, and any other that is not at its default."""
-    passing = {"command", "date", "overwrite", "wait", "log_format", "output", *job.unused}
-    values: dict[str, Any] = {"target": job.target, "task": fit.survey.task}
-    if job.command != "tune":
+    passing = {"date", "overwrite", "wait", "log_format", "output"}
+    values: dict[str, Any] = {"target": job.target, "task": encoder.task}
+    if not isinstance(job, TuneJob):
         values |= {
             "k": job.k,
             "metric": job.metric,
             "weights": job.weights,
-            "scale": job.scaling(vector=all(one.kind == "vector" for one in fit.survey.features)),
+            "scale": job.scaling(vector=all(one.kind == "vector" for one in encoder.features)),
         }
     values |= job.model_dump(mode="json", exclude_defaults=True, exclude=passing)
-    values["features"] = listed(fit.roles.features, 30)
+    values["features"] = listed(encoder.roles.features, 30)
     return [
         (key, ", ".join(map(str, value)) if isinstance(value, list) else str(value))
         for key, value in values.items()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from knnscore.errors import GateError, KnnscoreError, counted, figure, listed
+from knnscore.errors import GateError, KnnscoreError, counted, figure, listed, quoted
 from knnscore.metrics.gates import failures
 
 _NOTABLE_SHARE = 0.01
@@ -44,7 +44,7 @@ def judge(metrics: Mapping[str, Any], refusal: KnnscoreError | None) -> Verdict:
     return Verdict(
         "fine",
         "Published, and nothing stands out",
-        [f"{gates}The rows resemble the reference, and few or none were set aside.{known}"],
+        [f"{gates}The rows resemble the reference, and few or none were rejected.{known}"],
     )
 
 
@@ -75,7 +75,7 @@ def headlines(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     yield Headline(
         "Rows scored",
         f"{rows['scored']:,}",
-        f"{rows['rejected']:,} set aside\n{rows['labelled']:,} labelled",
+        f"{rows['rejected']:,} rejected\n{rows['labelled']:,} labelled",
     )
     if rows["labelled"]:
         yield from _amounts(metrics) if metrics["task"] == "regression" else _classes(metrics)
@@ -125,3 +125,6 @@ def _classes(metrics: Mapping[str, Any]) -> Iterator[Headline]:
     )
     if metrics["roc_auc"] is not None:
         yield Headline("ROC AUC", f"{metrics['roc_auc']:.3f}", "0.5 is chance; 1 is perfect")
+        guess = metrics["baseline"]["average_precision"]
+        note = f"for {quoted(metrics['positive_class'], 30)}\nguessing: {guess:.3f}"
+        yield Headline("Average precision", f"{metrics['average_precision']:.3f}", note)

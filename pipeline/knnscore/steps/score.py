@@ -1,19 +1,74 @@
-"""Reads, scores and stages one split."""
+"""Gets a model ready for a job's queries, and then reads, scores and stages one split at a time."""
 
+import logging
 import threading
 import time
 import uuid
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
+from knnscore.errors import counted
+from knnscore.job import EvaluateJob, ScoringJob, Settings
 from knnscore.metrics.totals import Totals
-from knnscore.model.evaluator import Evaluator
-from knnscore.model.roles import read_columns
-from knnscore.model.scorer import Scorer
+from knnscore.plan import check_job
 from knnscore.publish.formats import part_writer
 from knnscore.publish.manifest import PREDICTIONS, REJECTED
 from knnscore.publish.stage import Receipt, Stage
-from knnscore.steps.order import Order
-from knnscore.steps.splits import Split
+from knnscore.readers.source import Source
+from knnscore.readers.splits import Split
+from knnscore.reference.fitted import FittedModel, Reference
+from knnscore.reference.survey import Survey
+from knnscore.schema import NEIGHBOR_IDS
+from knnscore.scorer import Scorer
+from knnscore.steps.context import RunContext
+from knnscore.storage.workspace import Kept
+from knnscore.targets import target_for
+from knnscore.validation.calibration import calibrated
+from knnscore.validation.evaluator import Evaluator
+from knnscore.validation.folds import fold_count
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The side input: a run's one model or, when a table is evaluated in `folds`, each fold's.
+
+    `carried` types the columns that the output takes from the queries.
+    """
+
+    models: tuple[FittedModel, ...]
+    carried: pa.Schema
+    folds: Kept | None = None
+
+    def scorer(self, job: ScoringJob) -> Scorer | Evaluator:
+        scorers = [open_scorer(model, job) for model in self.models]
+        if self.folds and isinstance(job, EvaluateJob):
+            return Evaluator(
+                scorers, self.folds.arrays()["of_position"], in_turn=not fold_count(job)
+            )
+        return scorers[0]
+
+
+def open_scorer(model: FittedModel, settings: Settings, *, observes: bool = True) -> Scorer:
+    rows, shards = counted(model.profile.rows, "reference row"), counted(len(model.shards), "shard")
+    _log.info("Opening %s in %s", rows, shards)
+    target = target_for(model.encoder, model.profile, settings)
+    return Scorer(Reference.open(model), target, observes=observes)
+
+
+def prepare(
+    models: Sequence[FittedModel],
+    sides: Sequence[Survey],
+    job: ScoringJob,
+    headers: Sequence[Source],
+) -> Broadcast:
+    """`headers` are query sources, one for each schema. A saved model has no `sides`."""
+    carried = check_job(job, models[0].encoder, models[0].profile, headers)
+    ready = (calibrated(model, job).for_sending(len(models)) for model in models)
+    return Broadcast(tuple(ready), carried, sides[0].folds if sides else None)
 
 
 class Progress:
@@ -34,28 +89,31 @@ class Progress:
                 self._due = time.monotonic() + self._stage.progress_seconds
 
 
-def resume_split(split: Split, order: Order, progress: Progress) -> Receipt | None:
+def resume_split(split: Split, context: RunContext, progress: Progress) -> Receipt | None:
     """The receipt of a split that an earlier attempt has scored already."""
-    if receipt := order.stage.earlier_receipt(split.part):
+    if receipt := context.stage.earlier_receipt(split.part):
         progress.add(receipt.totals.read)
         return replace(receipt, resumed=1)
     return None
 
 
 def score_split(
-    split: Split, order: Order, scorer: Scorer | Evaluator, progress: Progress
+    split: Split,
+    context: RunContext,
+    scorer: Scorer | Evaluator,
+    carried: pa.Schema,
+    progress: Progress,
 ) -> Receipt:
     """Safe to repeat."""
-    stage, roles = order.stage, order.roles
-    batches = (
-        rows
-        for file in split.files
-        for rows in read_columns(file, roles, roles.of_queries, split.span)
-    )
-    paths = [f"{kind}/{split.part.name}.{order.job.format}" for kind in (PREDICTIONS, REJECTED)]
-    totals = Totals()
-    with part_writer(stage.path(paths[0])) as good, part_writer(stage.path(paths[1])) as bad:
-        for scored in scorer.score(batches, order.carried):
+    stage, job = context.stage, context.job
+    batches = (rows for file in split.files for rows in scorer.read(file, split.span))
+    paths = [f"{kind}/{split.part.name}.{job.format}" for kind in (PREDICTIONS, REJECTED)]
+    totals, ids = Totals(), (job.id, NEIGHBOR_IDS)
+    with (
+        part_writer(stage.path(paths[0]), ids) as good,
+        part_writer(stage.path(paths[1]), ids) as bad,
+    ):
+        for scored in scorer.score(batches, carried):
             good.write(scored.predictions)
             # The first part is there even when empty, so that readers always find a schema.
             if scored.rejected.num_rows or split.part.is_first:

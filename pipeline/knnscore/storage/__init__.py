@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from knnscore.errors import JobError, printable
+from knnscore.errors import JobError
 from knnscore.storage.local import LocalStore
 from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store, StoreError, in_order
 
@@ -59,17 +59,6 @@ os.register_at_fork(after_in_child=_store.cache_clear)
 def real_path(path: str) -> str:
     """The one spelling that all links to a file or folder share."""
     return path if is_url(path) else os.path.realpath(path)
-
-
-def check_name(path: str) -> None:
-    """Refuses a path that is not text, and so could not be recorded in the output."""
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        spelled = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        raise JobError(
-            f"The path {printable(spelled)} is not UTF-8.\nRename the file or folder."
-        ) from None
 
 
 def is_link(path: str) -> bool:

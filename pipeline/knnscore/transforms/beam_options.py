@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from knnscore.errors import JobError, unknown_option
-from knnscore.job import Job
 from knnscore.job.fields import flag
+from knnscore.job.options import OPTIONS
 
 
 def parse_options(
@@ -39,7 +39,7 @@ class _OptionParser(argparse.ArgumentParser):
         """The flags that say what a job-file key does."""
         action = self._option_string_actions.get(f"--{key}")
         if action is None:
-            known = [*Job.model_fields, *(name[2:] for name in self._option_string_actions)]
+            known = [*OPTIONS, *(name[2:] for name in self._option_string_actions)]
             raise unknown_option(key, known)
         if action.nargs == 0:
             yield from [f"--{key}"] * bool(value)
@@ -50,10 +50,10 @@ class _OptionParser(argparse.ArgumentParser):
     def given(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The options that differ from Beam's defaults."""
         parsed, unknown = self.parse_known_args(arguments)
-        if unknown and (name := unknown[0].partition("=")[0]) in map(flag, Job.model_fields):
+        if unknown and (name := unknown[0].partition("=")[0]) in map(flag, OPTIONS):
             raise JobError(f"{name} is not an option of this command.")
         if unknown:
-            known = [*map(flag, Job.model_fields), *self._option_string_actions]
+            known = [*map(flag, OPTIONS), *self._option_string_actions]
             raise unknown_option(unknown[0].partition("=")[0], known)
         defaults = vars(self.parse_args([]))
         return {key: value for key, value in vars(parsed).items() if value != defaults[key]}

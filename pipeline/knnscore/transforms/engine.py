@@ -4,6 +4,7 @@ Beam takes a second to load, so it is loaded only to check options that were giv
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from knnscore import storage
@@ -18,16 +19,28 @@ _SAFE_TO_PUBLISH = {
 }
 
 
+def _parsed(keys: Mapping[str, Any], flags: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    if not (keys or flags):
+        return [], {}
+    from knnscore.transforms.beam_options import parse_options
+
+    return parse_options(keys, flags)
+
+
+def use_store_options(keys: Mapping[str, Any], flags: Sequence[str]) -> dict[str, Any]:
+    """Applies those of Beam's options that say how to reach an object store, and gives them."""
+    options = {
+        key: value for key, value in _parsed(keys, flags)[1].items() if key.startswith("s3_")
+    }
+    storage.use_options(options)
+    return options
+
+
 class Engine:
     """Beam's options, from a job file's `keys` and from `flags`, which win. Checked at once."""
 
     def __init__(self, job: Job, keys: Mapping[str, Any], flags: Sequence[str]) -> None:
-        self.arguments: list[str] = []
-        self.given: dict[str, Any] = {}
-        if keys or flags:
-            from knnscore.transforms.beam_options import parse_options
-
-            self.arguments, self.given = parse_options(keys, flags)
+        self.arguments, self.given = _parsed(keys, flags)
         self.name: str = self.given.get("runner") or "DirectRunner"
         self.kind = self.name.rpartition(".")[2].lower().removesuffix("runner")
         self.is_local = self.kind == "direct"
@@ -37,9 +50,8 @@ class Engine:
         self.is_dry_run = self.is_dataflow and bool(self.given.get("dry_run"))
         self.is_template = self.is_dataflow and "template_location" in self.given
         self.waits = job.wait and not (self.is_dry_run or self.is_template)
-        self.paths = [path for path in (*job.reference, *job.queries, job.output) if path]
-        self.store_options = {key: self.given[key] for key in self.given if key.startswith("s3_")}
-        storage.use_options(self.store_options)
+        self.paths = [path for path in chain(*job.input_paths.values(), [job.output]) if path]
+        self.store_options = use_store_options(keys, flags)
         self._check(job)
 
     def _check(self, job: Job) -> None:

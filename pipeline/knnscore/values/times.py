@@ -13,6 +13,7 @@ from knnscore.values.numbers import Numbers, is_missing
 from knnscore.values.types import as_text, decoded
 
 DateOrder = Literal["dmy", "mdy"]
+TimeStyle = Literal["date", "zoneless", "zoned"]
 
 _CLOCK = r"(?:[T ]+[0-9][0-9:.,]* ?(?:[AP]M|Z|UTC|[+-][0-9:]+)?)?$"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -23,6 +24,9 @@ _READABLE = rf"(?i)^(?:{_YEAR_FIRST}|{_WORDED}){_CLOCK}"
 
 # A two-digit year makes a column one of dates, though its century cannot be read.
 LOOKS_LIKE_DATE = rf"{_READABLE}|(?:{_YEAR_LAST}|^[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2}}){_CLOCK}"
+
+_HAS_CLOCK = r"(?i)[0-9]T[0-9]|[0-9]:[0-9]| [0-9]{1,2} ?[AP]M$"
+_HAS_ZONE = r"(?i)(?:[0-9]T|:)[0-9][0-9:.,]* ?(?:Z|UTC|[+-][0-9:]+)$"
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -42,14 +46,36 @@ def date_orders(text: pa.Array) -> set[DateOrder]:
     return {order for order, rows in needs.items() if rows.any()}
 
 
-def read_times(rows: Rows, name: str, order: DateOrder | None) -> Numbers:
-    """Reads a column to the microsecond. A time without a zone is taken as UTC.
+def time_styles(column: pa.Array) -> set[TimeStyle]:
+    """Whether a column holds bare dates, times without a zone, or times with one."""
+    if is_time(kind := decoded(column.type)):
+        if column.null_count == len(column):
+            return set()
+        return {"date" if pa.types.is_date(kind) else "zoned" if kind.tz else "zoneless"}
+    text = pc.utf8_trim_whitespace(as_text(column).unique())
+    text = text.filter(pc.match_substring_regex(text, LOOKS_LIKE_DATE))
+    clocks, zones = (
+        pc.match_substring_regex(text, one).true_count for one in (_HAS_CLOCK, _HAS_ZONE)
+    )
+    counts: dict[TimeStyle, int] = {
+        "date": len(text) - clocks,
+        "zoneless": clocks - zones,
+        "zoned": zones,
+    }
+    return {style for style, count in counts.items() if count}
+
+
+def read_times(rows: Rows, name: str, order: DateOrder | None, zone: str | None) -> Numbers:
+    """Reads a column to the microsecond. A time without a zone is in `zone`, or else in UTC.
 
     Without an `order`, a date that could be day-first or month-first is an error that asks.
     """
     column = rows.table[name]
     if is_time(kind := decoded(column.type)):
-        return Numbers.plain(_seconds(column.cast(kind)))
+        values = _seconds(column.cast(kind))
+        if zone and "zoned" not in time_styles(column):
+            values = _from_local(values, zone)
+        return Numbers.plain(values)
     encoded = (
         pc.utf8_trim_whitespace(as_text(column)).fill_null("").combine_chunks().dictionary_encode()
     )
@@ -64,7 +90,20 @@ def read_times(rows: Rows, name: str, order: DateOrder | None) -> Numbers:
                 "could be day-first or month-first.\nSay which with --date-order dmy or mdy."
             )
         values = np.fmin(values, otherwise)
+    if zone:
+        is_zoned = np.asarray(pc.match_substring_regex(text, _HAS_ZONE))
+        values = np.where(is_zoned, values, _from_local(values, zone))
     return Numbers(values[indices], (np.isnan(values) & ~is_missing(text))[indices])
+
+
+def _from_local(seconds: NDArray[np.float64], zone: str) -> NDArray[np.float64]:
+    """Takes readings of a zone's clocks to UTC. An hour that comes twice is the first of them."""
+    whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
+    instants = pc.assume_timezone(
+        pa.array(whole, pa.timestamp("s")), zone, ambiguous="earliest", nonexistent="latest"
+    )
+    shifts: NDArray[np.int64] = instants.cast(pa.int64()).to_numpy() - whole
+    return seconds + shifts
 
 
 def _seconds(column: pa.Array) -> NDArray[np.float64]:

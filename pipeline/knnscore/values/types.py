@@ -1,10 +1,25 @@
 """Families of Arrow types, and how columns of differing types come to share one."""
 
+import base64
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import PlainSerializer, PlainValidator
+
+
+def _type_as_text(kind: pa.DataType) -> str:
+    return base64.b64encode(pa.schema({"value": kind}).serialize()).decode()
+
+
+def _type_from_text(text: str) -> pa.DataType:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))).types[0]
+
+
+# An Arrow type, as a field of something that is saved as JSON.
+ArrowType = Annotated[Any, PlainValidator(_type_from_text), PlainSerializer(_type_as_text)]
 
 
 def decoded(kind: pa.DataType) -> pa.DataType:
@@ -62,13 +77,28 @@ def conform(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Any column as text. Lists and structs become JSON; nulls stay null."""
+    """Any column as text. Lists and structs become JSON; nulls stay null.
+
+    A whole number is written out in full, since it may be an id.
+    """
     try:
-        return column.cast(decoded(column.type)).cast(pa.string())
+        column = column.cast(decoded(column.type))
+        return (
+            _floats_as_text(column) if pa.types.is_floating(column.type) else column.cast("string")
+        )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         spell = to_json if pa.types.is_nested(column.type) else _spelled
         texts = [None if value is None else spell(value) for value in column.to_pylist()]
         return pa.chunked_array([texts], pa.string())
+
+
+def _floats_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = column.cast(pa.string())
+    if b"e+" not in stored_bytes(text.chunks):
+        return text
+    values = column.cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    return pc.if_else(whole, pc.if_else(whole, values, 0).cast(pa.int64()).cast(pa.string()), text)
 
 
 def stored_bytes(chunks: Iterable[pa.Array]) -> bytes:

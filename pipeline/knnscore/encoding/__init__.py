@@ -1,0 +1,1 @@
+"""From columns to points: each column's role and kind, which rows are usable, and the scaling."""

@@ -1,0 +1,1 @@
+"""Scoring a reference's own rows, each without its own help: to calibrate, evaluate and tune."""
