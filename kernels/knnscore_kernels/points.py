@@ -86,7 +86,7 @@ class Points:
 
     def scaled(self, rows: Integers) -> Floats:
         """Some reference rows, as a query would give them."""
-        values = self.table.take(rows, axis=0).astype(np.float64, copy=False)
+        values = self.table.take(rows, axis=0, mode="clip").astype(np.float64, copy=False)
         if self.scaling is not None:
             self.scaling.apply(values)
         return values

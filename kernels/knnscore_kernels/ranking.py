@@ -111,12 +111,20 @@ def first_rows(found: Nearest, copies: Copies | None, distances: Floats, rows: I
     counts = np.minimum(copies.counts(found.points), rows.shape[1])
     points_before = np.append(0, np.cumsum(found.sizes))
     sizes = np.diff(np.append(0, np.cumsum(counts)).take(points_before))
+    # Only the rows of points that tie can be out of order, so each tie gets a number to sort by.
+    starts_tie = np.ones(len(counts) + 1, bool)
+    np.not_equal(found.distances[1:], found.distances[:-1], out=starts_tie[1:-1])
+    starts_tie[points_before] = True
+    row_bits = len(copies.rows).bit_length()
     for span in spans_by_size(sizes, _COPIES_AT_ONCE):
         listed = slice(points_before[span.start], points_before[span.stop])
         places = runs(copies.starts.take(found.points[listed]), counts[listed])
+        copied = copies.rows.take(places)
+        if not starts_tie[listed].all():
+            keys = np.repeat(np.cumsum(starts_tie[listed]) << row_bits, counts[listed]) | copied
+            keys.sort()
+            copied = keys & ((1 << row_bits) - 1)
         to_copies = np.repeat(found.distances[listed], counts[listed])
-        copied = copies.rows.take(places).astype(np.int64, copy=False)
-        _sort(np.repeat(np.arange(len(sizes[span])), sizes[span]), to_copies, copied)
         _fill(sizes[span], to_copies, copied, distances[span], rows[span])
 
 
@@ -127,6 +135,10 @@ def _fill(
     k = to_rows.shape[1]
     if (sizes == k).all():
         to_distances[:], to_rows[:] = distances.reshape(-1, k), rows.reshape(-1, k)
+        return
+    if (sizes >= k).all():
+        at = (np.cumsum(sizes) - sizes)[:, None] + np.arange(k)
+        to_distances[:], to_rows[:] = distances.take(at), rows.take(at)
         return
     filled = np.arange(k) < sizes[:, None]
     at = runs(np.cumsum(sizes) - sizes, np.minimum(sizes, k))

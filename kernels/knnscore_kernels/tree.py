@@ -17,7 +17,7 @@ from knnscore_kernels.shortlist import (
 )
 from knnscore_kernels.xla import Compiled, as_tensor, read, repeat, sum_groups, write
 
-_BATCH = 8192
+_BATCH = 16_384
 _FEW = 2048  # Too few to be worth ordering.
 _BATCH_BY_HOME = 32_768
 _CACHED_BYTES = 8 << 20  # Past this, ordering queries by their place in the tree repays its cost.

@@ -18,6 +18,13 @@ def test_the_same_shape_gets_a_tree_only_where_boxes_prune(metric):
     assert first_filter(random.normal(size=(20_000, 40)), metric) == "sweep"
 
 
+def test_noisy_clusters_get_an_l2_sweep_that_skips_the_distant_ones():
+    random = np.random.default_rng(0)
+    centres = random.normal(scale=4, size=(14, 30))
+    table = centres[random.integers(14, size=100_000)] + random.normal(size=(100_000, 30))
+    assert first_filter(table, "l2") == "sweep"
+
+
 @pytest.mark.parametrize("columns", [40, 200])
 def test_small_groups_get_a_tree_however_their_rows_lie(columns):
     rows = np.random.default_rng(0).normal(size=(20_000, columns))
