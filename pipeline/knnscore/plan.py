@@ -34,7 +34,7 @@ from knnscore.validation.tuning import objective, searches
 
 _SAMPLE_FILES = 4
 # Up to this size, what a fit makes travels through the pipeline, and needs no files.
-_SMALL_REFERENCE_BYTES = 24 << 20
+_SMALL_REFERENCE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)

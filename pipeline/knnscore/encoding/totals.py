@@ -68,7 +68,8 @@ class _Finder:
     def find(self, rows: Rows, *, is_last: bool, in_span: bool) -> list[int]:
         """The indices of a batch's rows of totals. Most batches are cleared by their ends."""
         is_first, count = bool(rows.numbers[0] == 1), min(len(rows), _NEARBY_ROWS)
-        if not (is_first or is_last):
+        is_whole = is_first and is_last and not in_span
+        if not (is_first or is_last) or (is_whole and len(rows) <= _TERMS_IN_TWO):
             return []
         ends = self._numbers(rows, [(0, count), (len(rows) - count, count)])
         head, tail = ends[:count], ends[count:]
@@ -77,7 +78,7 @@ class _Finder:
             suspects.append((tail[-_LAST_ROWS:], tail[1:-_LAST_ROWS]))
         if not any(_stand_out(*pair, count).any() for pair in suspects):
             return []
-        if is_first and is_last and not in_span:
+        if is_whole:
             return _rows_of_sums(self._numbers(rows, [(0, len(rows))]))
         return np.flatnonzero(np.isin(rows.numbers - 1, self._in_whole_source)).tolist()
 

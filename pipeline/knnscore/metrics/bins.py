@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ class LogBins:
             places = np.log(values / self.low) / math.log(self.step) + 1
         return np.bincount(np.clip(places, 0, self.size - 1).astype(np.int64), minlength=self.size)
 
-    @property
+    @cached_property
     def middles(self) -> Floats:
         """The value that stands for each bin; 0 for the first."""
         return np.append(0, self.low * self.step ** (np.arange(self.size - 1) + 0.5))

@@ -25,7 +25,10 @@ class Misses(Statistic):
     worst: tuple[Miss, ...] = ()
 
     def __add__(self, other: "Misses") -> "Misses":
-        ranked = sorted(
-            self.worst + other.worst, key=lambda miss: (-miss.size, miss.query, repr(miss))
-        )
+        ranked = sorted(self.worst + other.worst, key=_standing)
         return Misses(tuple(ranked[:MISSES_KEPT]))
+
+
+def _standing(miss: Miss) -> tuple[object, ...]:
+    """Worst first. Queries may share a name, and then their values decide."""
+    return -miss.size, miss.query, miss.actual, miss.predicted, miss.neighbors

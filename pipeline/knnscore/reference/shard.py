@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 ROW_BITS = 26
 MOST_ROWS = 1 << ROW_BITS
 
+_FEW_COLUMNS, _FEW_VALUES = 32, 1 << 21
 _INDEX = "index_"
 _SLOT = np.uint64(2**32 - 1)
 
@@ -74,7 +75,11 @@ def build_shard(
     if rows.ids is not None:
         ids = Ids.of(rows.ids)
         arrays["ids"] = table_as_array(pa.table({"id": _compact(rows.ids)}))
-        arrays["id_index"] = np.sort((id_prefixes(ids) | slots.astype(np.uint64))[~ids.absent])
+        prefixes = id_prefixes(ids)
+        arrays["id_index"] = np.sort((prefixes | slots.astype(np.uint64))[~ids.absent])
+        is_taken = np.zeros(8 * len(rows), dtype=bool)
+        is_taken[_bit_of(prefixes, len(rows))] = True
+        arrays["id_bits"] = np.packbits(is_taken, bitorder="little")
     # A run is some rows of one file whose numbers differ only in their last 16 bits.
     bases = rows.numbers & -(1 << 16)
     starts = np.flatnonzero(np.diff(bases, prepend=-1) | np.diff(rows.files, prepend=-1))
@@ -90,10 +95,13 @@ def build_shard(
 
 
 def _filled(points: NDArray[Any], encoder: Encoder) -> NDArray[Any]:
-    if not (encoder.imputes and np.isnan(points).any()):
+    """Without gaps, and in the type to keep them in."""
+    # With few columns, widening each candidate is a good part of a search, and room is no matter.
+    is_small = points.shape[1] <= _FEW_COLUMNS and points.size <= _FEW_VALUES
+    if not (is_small or (encoder.imputes and np.isnan(points).any())):
         return points
-    encoder.scaling.fill_gaps(filled := points.astype(np.float64))
-    return narrowest(filled)
+    encoder.scaling.fill_gaps(filled := points.astype(np.float64, order="C"))
+    return filled if is_small else narrowest(filled)
 
 
 def _compact(ids: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -116,6 +124,11 @@ def _lots(rows: ReferenceRows) -> NDArray[np.uint32]:
 def id_prefixes(ids: Ids) -> Hashes:
     """The high half of an entry in a shard's `id_index`. Its low half is the row's slot."""
     return np.bitwise_and(mixed(ids.keys), ~_SLOT)
+
+
+def _bit_of(prefixes: Hashes, rows: int) -> Integers:
+    """Which of a shard's `id_bits`, of which there are 8 for each row, is set by each id."""
+    return ((prefixes >> 32) * np.uint64(8 * rows) >> 32).view(np.int64)
 
 
 class Shard:
@@ -189,7 +202,11 @@ class Shard:
     def id_ranges(self, prefixes: Hashes) -> tuple[Integers, Integers]:
         """Where the entries with each prefix begin and end in the `id_index`."""
         assert self.id_index is not None
-        order = np.argsort(prefixes)  # In order, the lookups are several times quicker.
+        bits = _bit_of(prefixes, len(self))
+        order = np.flatnonzero(
+            self._arrays["id_bits"].take(bits >> 3) >> (bits & 7).astype(np.uint8) & 1
+        )
+        order = order[np.argsort(prefixes[order])]  # In order, lookups are several times quicker.
         entries, ordered = self.id_index, prefixes.take(order)
         low, high = np.zeros((2, len(prefixes)), np.int64)
         if len(entries):
@@ -221,8 +238,8 @@ class Shard:
     def numbers(self, rows: Integers) -> Integers:
         """Which record of its file each row is, from 1."""
         numbers: Integers = self._arrays["runs"][2].take(self._runs_of(rows))
-        numbers += self._arrays["numbers"].take(rows)
-        return numbers
+        ends: NDArray[np.uint16] = self._arrays["numbers"].take(rows)
+        return numbers + ends
 
     def _runs_of(self, rows: Integers) -> Integers:
         return np.searchsorted(self._arrays["runs"][0], rows, "right") - 1

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knnscore.values.sameness import folded, is_typed, number_in, spellings, trimmed_text
+from knnscore.values.types import is_text
 
 ABSENT, UNSEEN = -2, -1
 
@@ -55,9 +56,14 @@ class Vocabulary:
     def codes(self, column: pa.ChunkedArray, *gaps: str) -> NDArray[np.int64]:
         """Each value's code, or else ABSENT or UNSEEN. `gaps` are texts that mean no value."""
         typed = is_typed(column.type)
-        encoded = trimmed_text(column, *gaps).dictionary_encode()
-        distinct = spellings(encoded.dictionary, typed=typed).to_pylist()
-        known = [self._code(spelling, typed=typed, folding=True) for spelling in distinct]
+        if not (pa.types.is_integer(column.type) or is_text(column.type)):
+            column = pa.chunked_array([trimmed_text(column)])
+        encoded = column.combine_chunks().dictionary_encode()
+        distinct = trimmed_text(pa.chunked_array([encoded.dictionary]), *gaps)
+        known = [
+            ABSENT if spelling is None else self._code(spelling, typed=typed, folding=True)
+            for spelling in spellings(distinct, typed=typed).to_pylist()
+        ]
         codes: NDArray[np.int64] = np.array([*known, ABSENT])[encoded.indices.fill_null(len(known))]
         return codes
 
