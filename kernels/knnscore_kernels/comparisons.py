@@ -59,8 +59,11 @@ def for_products(codes: Array, device: str) -> Array:
 
 def product_nanoseconds(device: str) -> float:
     """Roughly what one column adds to comparing two L2 sketches."""
-    is_fast = device != CPU or _int8_speedup(device) > _WITH_INT8_INSTRUCTIONS
-    return FAST_PRODUCT if is_fast else SLOW_PRODUCT
+    return FAST_PRODUCT if has_fast_int8(device) else SLOW_PRODUCT
+
+
+def has_fast_int8(device: str) -> bool:
+    return device != CPU or _int8_speedup(device) > _WITH_INT8_INSTRUCTIONS
 
 
 @functools.cache

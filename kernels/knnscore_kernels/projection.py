@@ -50,8 +50,8 @@ class Projected:
         axes /= np.linalg.norm(axes, 2) * (1 + 2 * ROUNDING * width**0.5)
         return cls(axes.astype(np.float32))
 
-    def encode(self, points: Array) -> Sketched:
-        sketched = in_steps(product(points, self.axes))
+    def encode(self, points: Array, top: int = 127) -> Sketched:
+        sketched = in_steps(product(points, self.axes), top)
         errors = sketched.errors + _projecting_errors(points, self.axes.shape[1])
         return sketched._replace(errors=errors)
 

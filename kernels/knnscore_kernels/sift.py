@@ -46,16 +46,23 @@ def sift(
     first_tile: tf.Tensor,
     *,
     layout: Layout,
+    excess: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Adds to the shortlists of a block of queries the rows of some tiles that are still in reach.
 
     The block is the first `count` of the queries that `members` numbers. `comparisons` is
-    [members, rows in those tiles].
+    [members, rows in those tiles]. With an `excess` for each query to take off them, they come from
+    a convolution instead, as [rows in one tile, batch].
     """
     request, placed, queries, measured, rows, row_ranks = operands
     norm = layout.norm
-    block_size, tiles = comparisons.shape[0], comparisons.shape[1] // TILE
-    comparisons = tf.reshape(comparisons, [block_size, tiles, LANES, LANES])
+    block_size = members.shape[0]
+    if excess is None:
+        tiles = comparisons.shape[1] // TILE
+        comparisons = tf.reshape(comparisons, [block_size, tiles, LANES, LANES])
+    else:
+        tiles, comparisons = 1, tf.reshape(comparisons, [LANES, LANES, block_size])
+        least_of_lanes = _least_of_lanes(operands, comparisons, excess, first_tile, layout)
 
     def measure(shortlist: Shortlist, progress: Progress, position: tf.Tensor) -> Progress:
         score = measured.score(position, placed, shortlist.query, norm)
@@ -71,23 +78,31 @@ def sift(
         query, tile = shortlist.query, first_tile + index
         errors = read(queries.errors, query) + read(rows.errors, tile)
 
-        def sketch_bits(part: Callable[..., tf.Tensor]) -> tf.Tensor:
+        def sketch_bits(part: Callable[..., tf.Tensor], compared: tf.Tensor) -> tf.Tensor:
             """As integers, negative scores are still least, and a minimum need not handle NaN."""
             weights = read(queries.weights, query) * part(rows.weights, tile)
             offsets = read(queries.offsets, query) + part(rows.offsets, tile)
-            compared = tf.cast(part(comparisons, turn, index), tf.float32)
-            scores = offsets + weights * compared
+            scores = offsets + weights * tf.cast(compared, tf.float32)
             if row_ranks:
                 ranks = part(row_ranks[0], tile)
                 scores = shortlist.only_eligible(scores, ranks, ranks)
             return layout.bits(scores)
 
         def lower(band: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
-            bits = sketch_bits(lambda tensor, *at: read(_in_bands(tensor), *at, band))
+            def in_band(tensor: tf.Tensor, *at: tf.Tensor) -> tf.Tensor:
+                return read(_in_bands(tensor), *at, band)
+
+            bits = sketch_bits(in_band, in_band(comparisons, turn, index))
             return tf.minimum(least, tf.reduce_min(bits, axis=0))
 
         def enter_lane(progress: Progress, _: tf.Tensor, lane: tf.Tensor) -> Progress:
-            bits = sketch_bits(lambda tensor, *at: read_lane(read(tensor, *at), lane))
+            def in_lane(tensor: tf.Tensor, *at: tf.Tensor) -> tf.Tensor:
+                return read_lane(read(tensor, *at), lane)
+
+            if excess is None:
+                bits = sketch_bits(in_lane, in_lane(comparisons, turn, index))
+            else:
+                bits = sketch_bits(in_lane, read_lane(comparisons, lane, turn) - read(excess, turn))
             first = (tile * LANES + lane) * LANES
             return shortlist.nearest_first(
                 progress,
@@ -95,7 +110,10 @@ def sift(
                 lambda progress, _, depth: measure(shortlist, progress, first + depth),
             )
 
-        least = repeat(_BANDS, lower, tf.fill([LANES], layout.bits(np.inf)))
+        if excess is None:
+            least = repeat(_BANDS, lower, tf.fill([LANES], layout.bits(np.inf)))
+        else:
+            least = read_lane(least_of_lanes, turn)
         return shortlist.nearest_first(progress, least_scores(least, errors), enter_lane)
 
     def search(turn: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
@@ -106,6 +124,24 @@ def sift(
         ).keys
 
     return repeat(tf.minimum(count, block_size), search, keys)
+
+
+def _least_of_lanes(
+    operands: Operands, products: tf.Tensor, excess: tf.Tensor, tile: tf.Tensor, layout: Layout
+) -> tf.Tensor:
+    """The [lanes, batch] bits of the least scores, from [depth, lanes, batch] products."""
+    queries, rows = operands.queries, operands.rows
+
+    def lower(band: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
+        for offset in range(LANES // _BANDS):
+            depth = band * (LANES // _BANDS) + offset
+            weights = queries.weights * read(rows.weights, tile, depth)[:, None]
+            offsets = queries.offsets + read(rows.offsets, tile, depth)[:, None]
+            compared = tf.cast(read(products, depth) - excess, tf.float32)
+            least = tf.minimum(least, layout.bits(offsets + weights * compared))
+        return least
+
+    return repeat(_BANDS, lower, tf.fill(products.shape[1:], layout.bits(np.inf)))
 
 
 def _in_bands(tiles: tf.Tensor) -> tf.Tensor:

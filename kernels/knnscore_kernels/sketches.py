@@ -55,18 +55,20 @@ class Sketch(Protocol):
 
 
 def encode_all(
-    sketches: list[Sketch], rows: Rows, place: Callable[[Array], Array] = np.asarray
+    encoders: list[Callable[[Array], Sketched]],
+    rows: Rows,
+    place: Callable[[Array], Array] = np.asarray,
 ) -> list[Sketched]:
-    """The rows under each sketch. `place` gives their float32 coordinates, a block at a time."""
+    """The rows under each encoder. `place` gives their float32 coordinates, a block at a time."""
     wholes = [
         Sketched(*(aligned((len(rows), *part.shape[1:]), part.dtype) for part in first))
-        for first in (sketch.encode(place(rows[:1])) for sketch in sketches)
+        for first in (encoder(place(rows[:1])) for encoder in encoders)
     ]
 
     def encode(block: slice) -> None:
         placed = place(rows[block])
-        for sketch, whole in zip(sketches, wholes, strict=True):
-            for into, part in zip(whole, sketch.encode(placed), strict=True):
+        for encoder, whole in zip(encoders, wholes, strict=True):
+            for into, part in zip(whole, encoder(placed), strict=True):
                 into[block] = part
 
     in_blocks(encode, rows)
@@ -97,16 +99,16 @@ class Products:
     columns: Integers
     gain: ClassVar[float] = -2.0
 
-    def encode(self, points: Array) -> Sketched:
-        return in_steps(_only(points, self.columns))
+    def encode(self, points: Array, top: int = 127) -> Sketched:
+        return in_steps(_only(points, self.columns), top)
 
     def arrange(self, codes: Array) -> Array:
         return codes
 
 
-def in_steps(points: Array) -> Sketched:
-    """Each of [N, D] points as int8 multiples of its own step."""
-    steps = np.maximum(np.abs(points).max(axis=1) / 127, LEAST_STEP)
+def in_steps(points: Array, top: int) -> Sketched:
+    """Each of [N, D] points as int8 multiples of its own step, from `-top` to `top`."""
+    steps = np.maximum(np.abs(points).max(axis=1) / top, LEAST_STEP)
     scaled = points / steps[:, None]
     codes = np.rint(scaled)
     scaled -= codes

@@ -3,21 +3,27 @@
 Only the rows that a sketch leaves within reach are measured in float32.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 
-from knnscore_kernels import comparisons
-from knnscore_kernels.arrays import Array, Floats, Integers, padded, spans
+from knnscore_kernels import comparisons, convolution
+from knnscore_kernels.arrays import Array, Floats, Integers, padded
 from knnscore_kernels.comparisons import Compare
 from knnscore_kernels.forecast import best_sketches
 from knnscore_kernels.measuring import Measured, in_windows
 from knnscore_kernels.nearest import Candidates
 from knnscore_kernels.points import Points
+from knnscore_kernels.projection import Projected
 from knnscore_kernels.shapes import TILE, bucket
-from knnscore_kernels.shortlist import Layout, Packed, Shortlist, cleared, pack
+from knnscore_kernels.shortlist import Layout, Packed, Request, Shortlist, cleared, pack
 from knnscore_kernels.sift import Operands, Terms, sift
-from knnscore_kernels.sketches import encode_all
-from knnscore_kernels.tiles import Tiles
+from knnscore_kernels.sketches import Products, Sketched, encode_all
+from knnscore_kernels.stepwise import sweep_across, sweep_by_convolution
+from knnscore_kernels.tiles import Sketches, Tiles
 from knnscore_kernels.xla import CPU, Compiled, as_tensor, read, repeat, write
 
 _FEW = 32  # So few queries are not worth a full block.
@@ -26,7 +32,9 @@ _BLOCK_IN_REACH = 64
 _BATCH = 2048
 _VALUES_A_BATCH = 1 << 21
 _KEYS_A_QUERY = 256
-_TILES_A_TRANSFER = 8
+_CONVOLVED_BATCH = 1040  # With a power of two, a column would crowd one set of the cache.
+_CONVOLVED_KEYS_A_QUERY = 64  # Every step copies them.
+_FULL_ENOUGH = 0.6  # A convolution always takes a whole batch.
 
 
 def find_accelerator() -> str | None:
@@ -40,6 +48,14 @@ class Sweep:
     def __init__(self, tiles: Tiles, points: Points, accelerator: str | None) -> None:
         self._tiles, self._points, self._accelerator = tiles, points, accelerator
         self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(points.shape[1])), _FEW)
+        self._may_convolve = (
+            tiles.frame.norm.power == 2
+            and not (accelerator or tiles.regions or tiles.ranks is not None)
+            and convolution.is_best(len(tiles.order), tiles.full.codes.shape[-1])
+        )
+        if self._may_convolve:
+            self._batch = min(self._batch, _CONVOLVED_BATCH)
+        self._used = -(-len(tiles.order) // TILE)
         self._measured = Measured.by(tiles.gauge, points.table, tiles.rows)
         self._ranks = () if tiles.ranks is None else (as_tensor(tiles.ranks),)
         self._tensors = {
@@ -58,45 +74,65 @@ class Sweep:
         self, queries: Floats, k: int, places: int, within: Integers | None, reach: Floats
     ) -> Candidates:
         tiles, device = self._tiles, self._accelerator or CPU
-        batch = _FEW if len(queries) <= _FEW else self._batch
-        regions = None if self._accelerator else tiles.regions
-        block = batch if self._accelerator or regions else min(batch, _BLOCK)
-        layout = self._layout(batch)
+        layout = self._layout(_FEW if len(queries) <= _FEW else self._batch)
         placed, errors = tiles.frame.place(queries)
         request = layout.request(tiles.frame, errors, k, places, within, reach)
         ceilings = np.asarray(request.ceilings)[: len(queries)]
         rows = best_sketches(tiles, self._points, placed, k, within, ceilings, device)
-        row_codes, row_terms = self._tensors[rows]
-        (sketched,) = encode_all([rows.sketch], placed)
-        codes = rows.sketch.arrange(
-            padded(sketched.codes, batch).reshape(batch // block, block, -1)
-        )
+        if (
+            self._may_convolve
+            and len(queries) > _FULL_ENOUGH * self._batch
+            and convolution.is_best(len(tiles.order), rows.codes.shape[-1])
+        ):
+            packed = self._convolve(placed, request, rows, layout, places)
+        else:
+            packed = self._compare(placed, request, rows, layout)
+        return packed.unpack(len(queries), tiles.order)
+
+    def _compare(self, placed: Array, request: Request, rows: Sketches, layout: Layout) -> Packed:
+        regions, device, batch = self._tiles.regions, self._accelerator or CPU, layout.batch
+        codes, operands = self._sketch(placed, request, rows, rows.sketch.encode)
+        blocks = 1 if self._accelerator or regions else max(batch // _BLOCK, 1)
+        codes = rows.sketch.arrange(codes.reshape(blocks, batch // blocks, -1))
         compare = comparisons.gaps
         if layout.norm.power == 2:
             codes, compare = comparisons.for_products(codes, device), comparisons.products
-        terms = (sketched.weights * rows.sketch.gain, sketched.offsets, sketched.errors)
-        operands = Operands(
-            request,
-            as_tensor(in_windows(placed + tiles.gauge.shift, batch)),
-            Terms(*(as_tensor(padded(values, batch)) for values in terms)),
-            self._measured,
-            row_terms,
-            self._ranks,
-        )
-        used = -(-len(tiles.order) // TILE)
-        count = as_tensor(np.array(used, np.int32))
         if self._accelerator:
-            packed = _sweep_across(operands, codes, rows.codes[:used], layout, compare, device)
-        elif regions:
+            return sweep_across(operands, codes, rows.codes[: self._used], layout, compare, device)
+        tiles = self._tensors[rows][0], as_tensor(np.array(self._used, np.int32))
+        if regions:
             least = as_tensor(regions.least_scores(placed, len(rows.codes), batch))
-            packed = _sweep_in_reach(
-                operands, as_tensor(codes[0]), row_codes, count, least, layout=layout
+            packed: Packed = _sweep_in_reach(
+                operands, as_tensor(codes[0]), *tiles, least, layout=layout
             )
         else:
-            packed = _sweep(
-                operands, as_tensor(codes), row_codes, count, layout=layout, compare=compare
-            )
-        return packed.unpack(len(queries), tiles.order)
+            packed = _sweep(operands, as_tensor(codes), *tiles, layout=layout, compare=compare)
+        return packed
+
+    def _convolve(
+        self, placed: Array, request: Request, rows: Sketches, layout: Layout, places: int
+    ) -> Packed:
+        assert isinstance(rows.sketch, Products | Projected)
+        encode = partial(rows.sketch.encode, top=convolution.TOP)
+        codes, operands = self._sketch(placed, request, rows, encode)
+        if places < _CONVOLVED_KEYS_A_QUERY:
+            layout = replace(layout, capacity=layout.batch * _CONVOLVED_KEYS_A_QUERY)
+        return sweep_by_convolution(operands, codes, rows.codes[: self._used], layout)
+
+    def _sketch(
+        self, placed: Array, request: Request, rows: Sketches, encode: Callable[[Array], Sketched]
+    ) -> tuple[Array, Operands]:
+        """The [batch, width] codes of the queries, and all else that they are sifted with."""
+        (sketched,), batch = encode_all([encode], placed), request.margins.shape[0]
+        terms = (sketched.weights * rows.sketch.gain, sketched.offsets, sketched.errors)
+        return padded(sketched.codes, batch), Operands(
+            request,
+            as_tensor(in_windows(placed + self._tiles.gauge.shift, batch)),
+            Terms(*(as_tensor(padded(values, batch)) for values in terms)),
+            self._measured,
+            self._tensors[rows][1],
+            self._ranks,
+        )
 
     def _layout(self, batch: int) -> Layout:
         capacity = max(batch, 512) * _KEYS_A_QUERY
@@ -167,32 +203,3 @@ def _sweep_in_reach(
         return repeat((count + block_size - 1) // block_size, step, keys)
 
     return pack(repeat(2 * tiles, visit, cleared(request, layout=layout)), request, layout=layout)
-
-
-@Compiled
-def _compare_tiles(query_codes: tf.Tensor, row_codes: tf.Tensor, *, compare: Compare) -> tf.Tensor:
-    return tf.concat([compare(query_codes, tile) for tile in tf.unstack(row_codes)], axis=1)
-
-
-_cleared_alone, _sift_alone, _pack_alone = Compiled(cleared), Compiled(sift), Compiled(pack)
-
-
-def _sweep_across(
-    operands: Operands,
-    query_codes: Array,
-    row_codes: Array,
-    layout: Layout,
-    compare: Compare,
-    device: str,
-) -> Packed:
-    """The same steps, a call each: sifting is serial work, which an accelerator does badly."""
-    keys, count = _cleared_alone(operands.request, layout=layout), operands.request.size
-    members = as_tensor(np.arange(layout.batch, dtype=np.int32))
-    queries = as_tensor(query_codes[0], device)
-    for span in spans(len(row_codes), _TILES_A_TRANSFER):
-        rows = as_tensor(row_codes[span], device)
-        compared = _compare_tiles(queries, rows, compare=compare, device=device)
-        first_tile = as_tensor(np.array(span.start, np.int32))
-        keys = _sift_alone(keys, operands, compared, members, count, first_tile, layout=layout)
-    packed: Packed = _pack_alone(keys, operands.request, layout=layout)
-    return packed

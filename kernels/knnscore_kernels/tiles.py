@@ -66,7 +66,7 @@ class Tiles:
                 regions, homes = draft.divide(points, frame.coordinates)
             projection = project(points, frame, len(telling), draft.visited if draft else 1)
         sketches: list[Sketch] = [full, projection.sketch] if projection else [full]
-        encoded = encode_all(sketches, points, frame.coordinates)
+        encoded = encode_all([sketch.encode for sketch in sketches], points, frame.coordinates)
         # A lane shares its worst error, so points with large errors are best kept together.
         order = np.lexsort((np.sum([each.errors for each in encoded], axis=0), homes))
         tiles = -(-shared_size(points.row_count, points.shape[1]) // TILE)

@@ -143,9 +143,10 @@ def read_lanes(vector: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
     return gen_xla_ops.xla_dynamic_slice(vector, [start], [LANES])
 
 
-def read_lane(matrix: tf.Tensor, lane: tf.Tensor) -> tf.Tensor:
-    """`matrix[:, lane]`."""
-    return gen_xla_ops.xla_dynamic_slice(matrix, [0, lane], [matrix.shape[0], 1])[:, 0]
+def read_lane(tensor: tf.Tensor, *index: tf.Tensor) -> tf.Tensor:
+    """`tensor[:, index]`."""
+    sizes = [tensor.shape[0]] + [1] * len(index)
+    return tf.reshape(gen_xla_ops.xla_dynamic_slice(tensor, [0, *index], sizes), [-1])
 
 
 def read_part(matrix: tf.Tensor, row: tf.Tensor, start: tf.Tensor, size: int) -> tf.Tensor:

@@ -7,6 +7,7 @@ from knnscore_kernels import (
     Index,
     comparisons,
     compiled,
+    convolution,
     filters,
     plain,
     plan,
@@ -27,6 +28,7 @@ FILTERS = {
     "sweep without int8": Tiles.over,
     "projected sweep": Tiles.over,
     "sweep in regions": Tiles.over,
+    "convolved sweep": Tiles.over,
     "sweep across devices": Tiles.over,
 }
 
@@ -44,6 +46,11 @@ def use_filter(monkeypatch):
 
     def use(name):
         monkeypatch.setattr(plan, "arrange", FILTERS[name])
+        monkeypatch.setattr(convolution, "is_best", lambda *_: name == "convolved sweep")
+        if name == "convolved sweep":
+            if not convolution.is_right():
+                pytest.skip("this TensorFlow has no oneDNN")
+            monkeypatch.setattr(sweep, "_FULL_ENOUGH", 0)
         if name == "plain":
             monkeypatch.setattr(plain, "_BUDGET_SECONDS", np.inf)
         if name == "sweep in regions":

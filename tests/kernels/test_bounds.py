@@ -162,6 +162,7 @@ def pairs_around_the_centre(random):
         (without_absolute_error, "plain", partial(two_groups, 3e6), "l1"),
         (without_relative_error, "tree", pairs_around_the_centre, "l2"),
         (without_sketch_error, "sweep", partial(two_groups, 30), "l2"),
+        (without_sketch_error, "convolved sweep", partial(two_groups, 30), "l2"),
         (without_sketch_error, "sweep", partial(two_groups, 1000), "l1"),
         (without_gauge_error, "sweep", narrow_cone, "cosine"),
     ],

@@ -91,6 +91,8 @@ def test_hard_inputs_are_exact_where_tiles_are_skipped(use_filter, assert_exact,
         ("sweep", 2_100, 530, "l2", 40, 5),
         ("sweep", 2_100, 11, "l1", 2_600, 25),  # Several blocks and batches.
         ("sweep", 2_100, 11, "l1", 300, MAX_K),
+        ("convolved sweep", 2_100, 130, "cosine", 2_600, 5),  # Several tiles and batches.
+        ("convolved sweep", 2_100, 11, "l2", 100, 100),
         ("sweep across devices", 8_200, 11, "cosine", 40, 5),  # Several transfers.
     ],
 )
