@@ -59,7 +59,8 @@ def in_windows(rows: Array, count: int) -> Array:
     columns = rows.shape[1]
     lanes = min(bucket(columns + 1) // 2, LANES)
     windows, size = grouping(-(-columns // lanes))
-    if size * lanes > columns:
+    # With one window, XLA would merge the two sums into one that it vectorizes badly.
+    if windows == 1:
         windows, size = 2, -(-size // 2)
     whole = aligned((count, windows * size * lanes), rows.dtype)
     last, repeated = (windows - 1) * size * lanes, whole.shape[1] - columns
