@@ -126,21 +126,8 @@ class Index:
         An index with ranks takes `within`, [Q, 2]: each query's least rank, and the first rank
         past its range. Places that the range cannot fill hold infinity and row -1.
         """
-        if operator.index(k) > MAX_K:
-            raise ValueError(f"k is {k}; it must be from 1 to {MAX_K}")
-        return self._search(queries, k, within)
-
-    def scan(
-        self, queries: ArrayLike, k: int, within: ArrayLike | None = None
-    ) -> tuple[Floats, Integers]:
-        """As `search`, for a k of any size. Past the limit of `search`, it measures every row."""
-        return self._search(queries, k, within)
-
-    def _search(
-        self, queries: ArrayLike, k: int, within: ArrayLike | None
-    ) -> tuple[Floats, Integers]:
         table = self._as_queries(queries)
-        if operator.index(k) < 1:
+        if not 1 <= operator.index(k) <= MAX_K:
             raise ValueError(f"k is {k}; it must be from 1 to {MAX_K}")
         if k > (rows := self._contents.points.row_count):
             raise ValueError(f"k is {k}, but the reference has only {rows} rows")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from knnscore_kernels import Index
-from knnscore_kernels.contract import MAX_CODE, MAX_K
+from knnscore_kernels.contract import MAX_CODE
 from oracle import nearest
 
 
@@ -67,19 +67,6 @@ def test_reference_may_be_all_categories(rows, columns):
     distances, found = index.search(queries, 3)
     np.testing.assert_array_equal(found, np.argsort(direct, kind="stable")[:, :3])
     np.testing.assert_array_equal(distances, np.sort(direct)[:, :3])
-
-
-def test_scan_takes_a_k_past_the_limit():
-    points = np.random.default_rng(0).integers(9, size=(3003, 2)).astype(float)
-    reference, queries, k = points[3:], points[:3], MAX_K + 500
-    np.testing.assert_array_equal(
-        Index(reference).scan(queries, k), nearest(reference, queries, k, "l2")
-    )
-    ranks, within = np.arange(3000), np.array([[0, 3000], [5, 1100], [9, 9]])
-    np.testing.assert_array_equal(
-        Index(reference, ranks=ranks).scan(queries, k, within),
-        nearest_in_range(reference, queries, k, "l2", ranks, within),
-    )
 
 
 @pytest.mark.parametrize(
