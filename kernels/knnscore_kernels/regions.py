@@ -38,7 +38,7 @@ _SAMPLE_VALUES = 1 << 22
 _PROBES = 128
 _VALUES_AT_ONCE = 1 << 18
 _STRAYS = 0.005  # The share of the points that are too far from any centre to join its region.
-_WORTHWHILE = 0.65  # Of the tiles, the most that a usual query may have to visit.
+_WORTHWHILE = 0.55  # Of the tiles, the most that a usual query may have to visit.
 _REGIONS_A_TILE = 2.5  # A tile is skipped only if all its regions are. Adjacent ones often agree.
 
 

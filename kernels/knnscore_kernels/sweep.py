@@ -1,4 +1,4 @@
-"""The sweep filter, for data that boxes cannot prune: compare the sketches of every pair.
+"""The sweep filter, for data that boxes cannot prune: compare sketches, a tile at a time.
 
 Only the rows that a sketch leaves within reach are measured in float32.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from knnscore_kernels import comparisons, convolution
-from knnscore_kernels.arrays import Array, Floats, Integers, padded
+from knnscore_kernels.arrays import Array, Floats, Integers, padded, round_up
 from knnscore_kernels.comparisons import Compare
 from knnscore_kernels.forecast import best_sketches
 from knnscore_kernels.measuring import Measured, in_windows
@@ -34,6 +34,7 @@ _VALUES_A_BATCH = 1 << 21
 _KEYS_A_QUERY = 256
 _CONVOLVED_BATCH = 1040  # With a power of two, a column would crowd one set of the cache.
 _CONVOLVED_KEYS_A_QUERY = 64  # Every step copies them.
+_VISITED_TO_CONVOLVE = 0.4  # A convolution visits every tile, but at twice the speed.
 _FULL_ENOUGH = 0.6  # A convolution always takes a whole batch.
 
 
@@ -50,7 +51,9 @@ class Sweep:
         self._batch = max(min(_BATCH, _VALUES_A_BATCH // bucket(points.shape[1])), _FEW)
         self._may_convolve = (
             tiles.frame.norm.power == 2
-            and not (accelerator or tiles.regions or tiles.ranks is not None)
+            and accelerator is None
+            and tiles.ranks is None
+            and (tiles.regions is None or tiles.regions.visited > _VISITED_TO_CONVOLVE)
             and convolution.is_best(len(tiles.order), tiles.full.codes.shape[-1])
         )
         if self._may_convolve:
@@ -191,7 +194,7 @@ def _sweep_in_reach(
             is_due &= least < Shortlist(layout, request, query).progress(keys).bound
             return write(waiting, count, query), count + tf.cast(is_due, tf.int32)
 
-        nobody = tf.zeros([layout.batch], tf.int32), tf.constant(0)
+        nobody = tf.zeros([round_up(layout.batch, block_size)], tf.int32), tf.constant(0)
         waiting, count = repeat(request.size, enlist, nobody)
 
         def step(block: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, regions
+from knnscore_kernels import Index, convolution, regions, sweep
 from knnscore_kernels.regions import Draft, Regions
 
 
@@ -49,6 +49,16 @@ def test_ranks_and_a_reach_hold_across_regions(use_filter, assert_nearest):
     )
     index = Index.restore(*Index(table[30:], ranks=ranks).export())
     assert_nearest(index, table[30:], table[:30], 7, "l2", 30, ranks, within)
+
+
+def test_a_batch_too_small_for_a_convolution_still_skips_tiles(
+    use_filter, assert_exact, monkeypatch
+):
+    use_filter("sweep in regions")
+    monkeypatch.setattr(convolution, "is_best", lambda *_: True)
+    monkeypatch.setattr(sweep, "_VISITED_TO_CONVOLVE", 0)
+    table = clusters(5100, 6, 5, spread=20)
+    assert_exact(table[100:], table[:100], 5, "l2")
 
 
 def holds_on_a_line(columns, size):
