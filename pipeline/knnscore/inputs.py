@@ -1,7 +1,6 @@
 """Finds a job's input files, and reads their headers."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from knnscore import storage
 from knnscore.errors import DataError, JobError
@@ -17,6 +16,7 @@ from knnscore.readers.names import fold
 from knnscore.readers.tables.finding import Tables
 from knnscore.readers.tables.snapshot import Snapshot
 from knnscore.schema import Roles
+from knnscore.storage.options import JobThreads
 
 _REQUESTS_AT_ONCE = 8
 
@@ -98,7 +98,7 @@ def _open(
         named = [one for one in above if "=" in one and fold(partition_of(one)[0]) in wanted]
         return InputFile.open(file.stamp, expected, [*named, *file.partitions], table)
 
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with JobThreads(_REQUESTS_AT_ONCE) as pool:
         # Threads hide an object store's latency, but would only slow the reading of local headers.
         each = pool.map if any(storage.is_url(file.path) for file in files) else map
         return tuple(file for file in each(open_file, files, snapshots) if not file.is_blank)

@@ -16,11 +16,10 @@ from knnscore.errors import DataError, JobError, KnnscoreError, counted, listed
 from knnscore.inputs import find_inputs
 from knnscore.job import HeldOutJob, Job, RunJob
 from knnscore.job.loading import load_job
-from knnscore.job.options import OPTIONS
 from knnscore.job.saved import SavedSettings
 from knnscore.plan import Plan, make_plan
 from knnscore.publish.commit import finish_interrupted
-from knnscore.publish.failure import explaining_system_errors, recorded_failure, recording_failure
+from knnscore.publish.failure import explaining_system_errors, recording_failure
 from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import METRICS, Inputs, fingerprint, parts_key
 from knnscore.publish.stage import Stage
@@ -28,9 +27,10 @@ from knnscore.reference.fitted import FittedModel
 from knnscore.reference.folder import identity as model_identity
 from knnscore.reference.folder import is_model, load_model
 from knnscore.steps.context import RunContext
+from knnscore.storage.options import using
 from knnscore.streams import fill_closed_descriptors
 from knnscore.transforms.beam_logs import quiet_beam
-from knnscore.transforms.engine import Engine, use_store_options
+from knnscore.transforms.engine import Engine, store_options_in
 
 _log = logging.getLogger(__name__)
 
@@ -117,14 +117,12 @@ def read_request(
     models: list[FittedModel] = []
 
     def saved_settings(path: str, values: Mapping[str, Any]) -> SavedSettings | None:
-        use_store_options(
-            {key: one for key, one in values.items() if key not in OPTIONS}, beam_flags
-        )
-        if is_model(path):
-            models.append(load_model(path))
+        with using(store_options_in(values, beam_flags)):
+            if is_model(path):
+                models.append(load_model(path))
         return models[0].saved_settings if models else None
 
-    with explaining_system_errors():
+    with using(store_options_in(options, beam_flags)), explaining_system_errors():
         job, beam_keys = load_job(
             command, job_file, options, saved_settings, needs_output=needs_output
         )
@@ -134,7 +132,7 @@ def read_request(
 def execute(request: Request, watch: Watcher = lambda *_: nullcontext()) -> Outcome:
     job, engine = request.job, request.engine
     folder = OutputFolder(job.output)
-    with explaining_system_errors():
+    with using(engine.store_options), explaining_system_errors():
         inputs = request.find_inputs()
         identity = fingerprint(job, inputs)
         if folder.holds(identity):
@@ -187,13 +185,13 @@ def _already_done(folder: OutputFolder, engine: Engine) -> Outcome:
 
 def _context(plan: Plan, identity: str, engine: Engine) -> RunContext:
     return RunContext(
+        engine.store_options,
         plan.job,
         identity,
         parts_key(plan.job, plan.inputs),
         launch=uuid.uuid4().hex,
         started=dt.datetime.now(dt.UTC).isoformat(timespec="seconds"),
         runner=engine.describe(),
-        store_options=engine.store_options,
     )
 
 
@@ -224,11 +222,12 @@ def _launch(plan: Plan, context: RunContext, engine: Engine, watch: Watcher) -> 
                 # TensorFlow loads while the reference is read. A fault shows on first use.
                 meanwhile.submit(import_module, "knnscore_kernels.compiled")
             job_id = launch(engine, transform)
-    except KnnscoreError as error:
-        raise recorded_failure(folder) or error from error.__cause__
+    except Exception as error:
+        cause = error.__cause__
+        raise context.expected_failure(str(cause)) or error from cause
     # A runner can report success for a cancelled job, so only the manifest proves it.
     if not folder.holds(context.fingerprint):
-        raise recorded_failure(folder) or KnnscoreError(
+        raise context.expected_failure() or KnnscoreError(
             f"The job ended on {engine.name} without publishing. It may have been cancelled."
         )
     return Outcome(folder.path, folder.read_json(METRICS), job_id=job_id)

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -30,6 +30,7 @@ from knnscore.search.eligibility import excludes_self
 from knnscore.search.neighbors import Neighbors
 from knnscore.search.searcher import find_neighbors
 from knnscore.search.voters import first_rows
+from knnscore.storage.options import JobThreads
 from knnscore.tally import tally
 from knnscore.targets import Target
 from knnscore.targets.target import Answers
@@ -149,7 +150,7 @@ class Scorer:
                 return score_batch(rows, carried)
 
         # Other threads score, while this one reads the next batch or writes the last.
-        with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
+        with JobThreads(_BATCHES_IN_FLIGHT) as pool:
             running: deque[Future[Scored]] = deque()
             for rows in chain(_drained(start), even):
                 running.append(pool.submit(in_turn, rows))

@@ -141,16 +141,17 @@ def test_failed_request_is_not_called_damaged_data(work, s3, monkeypatch):
     work.cli(f"run {sales.flags}").assert_failed(1, "503 Slow Down")
 
 
-def test_beams_s3_options_are_used_and_never_published(work, s3, monkeypatch):
+def test_beams_s3_options_are_used_and_never_published(work, s3, reconnect):
     sales = Sales(s3)
     secret = os.environ["AWS_SECRET_ACCESS_KEY"]
-    with monkeypatch.context() as patch:
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-        options = f"--s3_access_key_id tester --s3_secret_access_key {secret}"
-        assert work.cli(f"run {sales.flags} {options}").status == 0
-        assert secret.encode() not in storage.read_bytes(f"{s3}/out/manifest.json")
-        assert work.cli(f"run {sales.flags}").status == 1
-    storage.use_options({"s3_region_name": "us-east-1"})
+    storage.write_bytes(f"{s3}/job.toml", b"k = 8")
+    reconnect(AWS_SECRET_ACCESS_KEY="wrong")
+    options = f"--s3_access_key_id tester --s3_secret_access_key {secret}"
+    for command in ("check", "run"):
+        assert work.cli(f"{command} {s3}/job.toml {sales.flags} {options}").status == 0
+    assert work.cli(f"run {sales.flags}").status == 1
+    reconnect(AWS_SECRET_ACCESS_KEY=secret)
+    assert secret.encode() not in storage.read_bytes(f"{s3}/out/manifest.json")
 
 
 def test_crash_at_each_request_of_publishing_is_recovered(work, bucket, monkeypatch, short_leases):

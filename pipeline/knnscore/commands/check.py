@@ -13,6 +13,7 @@ from knnscore.publish.folder import OutputFolder
 from knnscore.publish.manifest import fingerprint
 from knnscore.readers.source import Source
 from knnscore.runner import Request, check_folder
+from knnscore.storage.options import using
 
 _KINDS = {
     "number": "Numbers",
@@ -25,7 +26,7 @@ _KINDS = {
 
 def check(request: Request, terminal: Terminal) -> None:
     job = request.job
-    with explaining_system_errors():
+    with using(request.engine.store_options), explaining_system_errors():
         inputs = request.find_inputs()
         identity = fingerprint(job, inputs)
         done = bool(job.output) and OutputFolder(job.output).holds(identity)

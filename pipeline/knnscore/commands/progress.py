@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
@@ -76,7 +77,8 @@ def watch(terminal: Terminal, expected: int, stage: Stage) -> Iterator[None]:
                 _log.info("Progress: %s", pace, extra={"fields": fields})
                 logged = now
 
-    poller = threading.Thread(target=poll, daemon=True)
+    # The context holds the job's options for its object store.
+    poller = threading.Thread(target=copy_context().run, args=[poll], daemon=True)
     with bar if terminal.is_live else nullcontext():
         poller.start()
         try:

@@ -1,7 +1,6 @@
 """A fitted model as plain data, and its shards opened as one reference."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +18,7 @@ from knnscore.job.saved import SavedSettings
 from knnscore.reference.profile import Profile
 from knnscore.reference.rows import Integers
 from knnscore.reference.shard import MOST_ROWS, ROW_BITS, Shard
+from knnscore.storage.options import JobThreads
 from knnscore.storage.workspace import Kept, scratch_array
 from knnscore_kernels.batches import cores
 
@@ -61,7 +61,7 @@ class FittedModel:
 
     def open_shards(self) -> list[Shard]:
         """Maps each shard, fetching it first if it is in an object store."""
-        with ThreadPoolExecutor(cores()) as pool:
+        with JobThreads(cores()) as pool:
             each = pool.map if len(self.shards) > 1 else map
             return list(each(lambda kept: Shard(kept.arrays(), self.encoder), self.shards))
 

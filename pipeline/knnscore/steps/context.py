@@ -9,16 +9,37 @@ from typing import Any
 from knnscore import storage
 from knnscore.errors import JobError, KnnscoreError
 from knnscore.job import Job
-from knnscore.publish.failure import explaining_system_errors, recording_failure
+from knnscore.process import configure_process
+from knnscore.publish.failure import recorded_failure, recording_failure
 from knnscore.publish.folder import OutputFolder
 from knnscore.publish.stage import Stage
+from knnscore.storage.options import StoreOptions, using
 
 
 @dataclass(frozen=True)
-class RunContext:
-    """`launch` differs for every launch, even of one job.
+class StepContext:
+    """What a step needs in any pipeline, a user's too. `store_options` may hold credentials."""
 
-    `runner` is safe to publish. `store_options` may hold credentials. `driver` is its process id.
+    store_options: StoreOptions = field(repr=False)
+
+    def set_up_worker(self) -> None:
+        """A user's workers are left as they are."""
+
+    def check_current(self) -> None:
+        """Fails if the step may not start."""
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Surrounds all that a worker does."""
+        with using(self.store_options):
+            yield
+
+
+@dataclass(frozen=True)
+class RunContext(StepContext):
+    """Of knnscore's own job. `launch` differs for every launch, even of one job.
+
+    `runner` is safe to publish. `driver` is the driver's process id.
     """
 
     job: Job
@@ -27,7 +48,6 @@ class RunContext:
     launch: str
     started: str
     runner: dict[str, Any]
-    store_options: dict[str, Any] = field(repr=False)
     driver: int = field(default_factory=os.getpid)
 
     @property
@@ -38,23 +58,42 @@ class RunContext:
     def stage(self) -> Stage:
         return self.folder.stage(self.parts_key)
 
+    def set_up_worker(self) -> None:
+        if os.getpid() != self.driver:
+            configure_process()
+
     @contextmanager
-    def recording_failures(self) -> Iterator[None]:
-        """Surrounds a worker's step: it starts only if it may, and leaves a reason if it fails."""
-        with explaining_system_errors():
-            self.check_current()
-        with recording_failure(self.folder, launch=self.launch):
+    def working(self) -> Iterator[None]:
+        """Leaves the reason for an expected failure in the output folder, for the driver."""
+        with super().working(), recording_failure(self.folder, launch=self.launch):
             yield
 
     def check_current(self) -> None:
         """Fails unless the output folder is in this process's sight, and still this launch's."""
-        storage.use_options(self.store_options)
+        if reason := self._folder_lost():
+            raise reason
+
+    def expected_failure(self, runners_words: str = "") -> KnnscoreError | None:
+        """Tells the driver why its job did not publish, if a worker met an expected failure.
+
+        A worker that has lost the folder, or cannot see it, cannot leave its reason there.
+        """
+        if self.folder.holds(self.fingerprint):
+            return None
+        if str(out_of_sight := self._out_of_sight()) in runners_words:
+            return out_of_sight
+        return self._folder_lost() or recorded_failure(self.folder)
+
+    def _folder_lost(self) -> KnnscoreError | None:
         launch = self.folder.launch()
         if launch == self.launch:
-            return
+            return None
         if launch or storage.is_url(self.job.output) or self.folder.manifest():
-            raise KnnscoreError(f"A later run has taken over {self.job.output}.")
-        raise JobError(
+            return KnnscoreError(f"A later run has taken over {self.job.output}.")
+        return self._out_of_sight()
+
+    def _out_of_sight(self) -> JobError:
+        return JobError(
             f"A worker cannot see the local folder {self.job.output}. "
             "On a cluster, use gs:// or s3:// paths, or a mount that every worker has."
         )

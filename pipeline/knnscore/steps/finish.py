@@ -18,7 +18,6 @@ from knnscore.metrics.gates import Gate, failures
 from knnscore.metrics.totals import Totals
 from knnscore.plan import no_query_rows
 from knnscore.publish.commit import commit, finish_interrupted
-from knnscore.publish.failure import explaining_system_errors
 from knnscore.publish.formats import part_writer
 from knnscore.publish.manifest import (
     BEST,
@@ -142,20 +141,19 @@ def finish_tuning(
 def _publish(summarise: Callable[[], _Ending], context: RunContext, inputs: Inputs) -> None:
     """Stages the summaries even of a run that they refuse, so that people can see why."""
     stage = context.stage
-    storage.use_options(context.store_options)
-    with explaining_system_errors(), context.folder.changing() as folder:
+    with context.working(), context.folder.changing() as folder:
         finish_interrupted(folder)
         if not folder.holds(context.fingerprint):
-            with context.recording_failures():
-                _check_inputs_unchanged(context.job, inputs)
-                ending = summarise()
-                for name, content in ending.summaries.items():
-                    folder.write(stage.path(name), content)
-                if ending.refusal:
-                    raise ending.refusal
-                files = [*ending.receipt.files, *map(stage.describe, ending.summaries)]
-                details = _details(ending, context) | {"inputs": asdict(inputs)}
-                commit(folder, stage, describe_run(context.fingerprint, files, details))
+            context.check_current()
+            _check_inputs_unchanged(context.job, inputs)
+            ending = summarise()
+            for name, content in ending.summaries.items():
+                folder.write(stage.path(name), content)
+            if ending.refusal:
+                raise ending.refusal
+            files = [*ending.receipt.files, *map(stage.describe, ending.summaries)]
+            details = _details(ending, context) | {"inputs": asdict(inputs)}
+            commit(folder, stage, describe_run(context.fingerprint, files, details))
         # The run stands whether or not this works, and the next one clears what is left.
         with suppress(OSError, storage.LockLost):
             if folder.launch() == context.launch:

@@ -1,26 +1,17 @@
 """Every file operation, on local paths, `gs://` and `s3://` alike. `at(path)` gives the store."""
 
 import os
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 from knnscore.errors import JobError
 from knnscore.storage.local import LocalStore
+from knnscore.storage.options import StoreOptions, options_in_use
 from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, Store, StoreError, in_order
 
 __all__ = ["Busy", "Entry", "FileStamp", "LockLost", "Store", "StoreError", "in_order"]
 
 _EXTRAS = {"gs": "gcp", "s3": "aws"}
-_options: dict[str, Any] = {}
-
-
-def use_options(options: Mapping[str, Any]) -> None:
-    """Sets Beam's `s3_*` options for this process, as Beam's own file systems do."""
-    if options != _options:
-        _options.clear()
-        _options.update(options)
-        _store.cache_clear()
 
 
 def is_url(path: str) -> bool:
@@ -28,11 +19,13 @@ def is_url(path: str) -> bool:
 
 
 def at(path: str) -> Store:
-    return _store(path.partition("://")[0] if is_url(path) else "")
+    scheme = path.partition("://")[0] if is_url(path) else ""
+    return _store(scheme, options_in_use() if scheme == "s3" else ())
 
 
-@cache
-def _store(scheme: str) -> Store:
+# Bounded, since a process that lives long may be given new credentials for each job.
+@lru_cache(maxsize=32)
+def _store(scheme: str, options: StoreOptions) -> Store:
     if not scheme:
         return LocalStore()
     if scheme not in _EXTRAS:
@@ -41,7 +34,7 @@ def _store(scheme: str) -> Store:
         if scheme == "s3":
             from knnscore.storage.s3 import S3Store
 
-            return S3Store(_options)
+            return S3Store(dict(options))
         from knnscore.storage.gcs import GcsStore
 
         return GcsStore()

@@ -3,7 +3,6 @@
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ import pyarrow as pa
 from knnscore.errors import DataError
 from knnscore.storage.lease import lease
 from knnscore.storage.local import LocalStore
+from knnscore.storage.options import JobThreads
 from knnscore.storage.ranges import RangedFile, write_at
 from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, ReadPlan, Store, StoreError
 
@@ -98,7 +98,7 @@ class ObjectStore(Store):
         with (
             LocalStore().drafting(local_path) as draft,
             open(draft, "wb") as target,
-            ThreadPoolExecutor(PARALLEL_REQUESTS) as pool,
+            JobThreads(PARALLEL_REQUESTS) as pool,
         ):
             list(pool.map(fetch_piece, range(0, file.size, _DOWNLOAD_PIECE_BYTES)))
 
@@ -142,7 +142,7 @@ class ObjectStore(Store):
             yield self._fenced(confirm, "_upload", "_copy", "_delete")
 
     def for_each(self, action: Callable[[str], None], paths: Sequence[str]) -> None:
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        with JobThreads(PARALLEL_REQUESTS) as pool:
             list(pool.map(action, paths))
 
 

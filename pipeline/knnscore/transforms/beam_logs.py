@@ -54,7 +54,7 @@ def quiet_beam() -> Iterator[None]:
                     logger.removeFilter(_is_wanted)
 
 
-def is_expected_failure(traceback: str) -> bool:
+def _is_expected_failure(traceback: str) -> bool:
     """Whether a traceback that a worker passed back as text is of one of our errors."""
     return f"{KnnscoreError.__module__}." in traceback
 
@@ -62,6 +62,6 @@ def is_expected_failure(traceback: str) -> bool:
 def _is_wanted(record: logging.LogRecord) -> bool:
     """An expected failure's traceback is only for those who asked for Beam's debug logs."""
     raised = record.exc_info[1] if record.exc_info else None
-    if isinstance(raised, KnnscoreError) or is_expected_failure(record.getMessage()):
+    if isinstance(raised, KnnscoreError) or _is_expected_failure(record.getMessage()):
         return logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
     return True

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import PipelineRunner, create_runner
 
 from knnscore.errors import JobError, unknown_option
 from knnscore.job.fields import flag
@@ -19,6 +20,13 @@ def parse_options(
     parser = _OptionParser()
     arguments = [*(one for item in keys.items() for one in parser.as_flags(*item)), *flags]
     return arguments, parser.given(arguments)
+
+
+def named_runner(name: str) -> PipelineRunner:
+    try:
+        return create_runner(name)
+    except (ValueError, ImportError) as error:
+        raise JobError(f"--runner {name} cannot be used: {error}") from None
 
 
 class _OptionParser(argparse.ArgumentParser):

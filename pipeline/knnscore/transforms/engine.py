@@ -10,6 +10,7 @@ from typing import Any
 from knnscore import storage
 from knnscore.errors import JobError
 from knnscore.job import Job
+from knnscore.storage.options import StoreOptions, store_options
 
 # Any other option may hold a credential, so the manifest gets its name alone.
 _SAFE_TO_PUBLISH = {
@@ -27,13 +28,12 @@ def _parsed(keys: Mapping[str, Any], flags: Sequence[str]) -> tuple[list[str], d
     return parse_options(keys, flags)
 
 
-def use_store_options(keys: Mapping[str, Any], flags: Sequence[str]) -> dict[str, Any]:
-    """Applies those of Beam's options that say how to reach an object store, and gives them."""
-    options = {
-        key: value for key, value in _parsed(keys, flags)[1].items() if key.startswith("s3_")
-    }
-    storage.use_options(options)
-    return options
+def store_options_in(keys: Mapping[str, Any], flags: Sequence[str]) -> StoreOptions:
+    """For what is read before there is a whole job: its file, and its model."""
+    own_keys = dict(store_options(keys))
+    if not (own_keys or any(flag.startswith("--s3_") for flag in flags)):
+        return ()
+    return store_options(_parsed(own_keys, flags)[1])
 
 
 class Engine:
@@ -51,7 +51,7 @@ class Engine:
         self.is_template = self.is_dataflow and "template_location" in self.given
         self.waits = job.wait and not (self.is_dry_run or self.is_template)
         self.paths = [path for path in chain(*job.input_paths.values(), [job.output]) if path]
-        self.store_options = use_store_options(keys, flags)
+        self.store_options = store_options(self.given)
         self._check(job)
 
     def _check(self, job: Job) -> None:
@@ -65,9 +65,9 @@ class Engine:
                 "Use gs:// or s3:// paths for --reference, --queries and --output."
             )
         if not self.is_local:
-            from knnscore.transforms.launch import make_runner
+            from knnscore.transforms.beam_options import named_runner
 
-            make_runner(self)
+            named_runner(self.name)
 
     def describe(self) -> dict[str, Any]:
         """The options that were given, with no value that could be a credential."""

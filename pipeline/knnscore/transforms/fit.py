@@ -7,7 +7,7 @@ groups of files -> splits -> count -> add up -> draft encoder ==+
                                                                          tasks -> build -> model
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import apache_beam as beam
@@ -19,16 +19,16 @@ from knnscore.readers.source import Source
 from knnscore.readers.splits import cut_group, group_files
 from knnscore.reference.fit import Fitting
 from knnscore.reference.sharding import gather_cells
-from knnscore.steps.context import RunContext
+from knnscore.steps.context import StepContext
 from knnscore.steps.fit import FitSteps
-from knnscore.transforms.steps import Step, ThreadedStep
+from knnscore.transforms.steps import Step, ThreadedStep, add_up
 from knnscore_kernels.batches import cores
 
 
 class CutSplits(beam.PTransform):
     """Gives the splits of some sources, spread over the workers."""
 
-    def __init__(self, sources: Sequence[Source], size: int, context: RunContext | None) -> None:
+    def __init__(self, sources: Sequence[Source], size: int, context: StepContext) -> None:
         super().__init__()
         self.groups, self._size, self._context = group_files(sources, size), size, context
 
@@ -52,7 +52,7 @@ class SurveyReference(beam.PTransform):
         fitting: Fitting,
         sources: Sequence[Source],
         split_size: int,
-        context: RunContext | None,
+        context: StepContext,
     ) -> None:
         super().__init__()
         self._cut = CutSplits(fitting.to_read(sources), split_size, context)
@@ -65,7 +65,7 @@ class SurveyReference(beam.PTransform):
         counts = (
             splits
             | "CountValues" >> beam.ParDo(ThreadedStep(steps.count, context, at_once))
-            | "AddCounts" >> beam.CombineGlobally(_sum).without_defaults()
+            | "AddCounts" >> add_up(TableCounts(), context).without_defaults()
         )
         draft = AsSingleton(
             counts | "DraftEncoder" >> beam.ParDo(Step(steps.fitting.draft, context))
@@ -84,7 +84,7 @@ class BuildShards(beam.PTransform):
     A reference that is in files may have its rows dealt out to cells of space first.
     """
 
-    def __init__(self, steps: FitSteps, context: RunContext | None) -> None:
+    def __init__(self, steps: FitSteps, context: StepContext) -> None:
         super().__init__()
         self._steps, self._context = steps, context
 
@@ -100,7 +100,7 @@ class BuildShards(beam.PTransform):
                 | "SpreadRanges" >> beam.Reshuffle()
                 | "RouteRows" >> beam.ParDo(ThreadedStep(steps.route, context, at_once), every_side)
                 | "GatherRanges" >> beam.combiners.ToList().without_defaults()
-                | "GatherCells" >> beam.FlatMap(gather_cells)
+                | "GatherCells" >> beam.ParDo(Step(gather_cells, context, many=True))
             )
         return (
             tasks
@@ -113,7 +113,3 @@ class BuildShards(beam.PTransform):
 
 def _at_once(memory: int | None) -> int:
     return min(cores(), Memory.of(memory).splits_at_once)
-
-
-def _sum(counts: Iterable[TableCounts]) -> TableCounts:
-    return sum(counts, TableCounts())

@@ -8,7 +8,7 @@ Only descriptions of work and receipts travel between steps. Rows stay inside th
 Tuning has searches in place of splits, and their figures in place of receipts.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,7 @@ from knnscore.steps.finish import finish_fit, finish_run, finish_tuning
 from knnscore.steps.score import Broadcast, Progress, prepare, resume_split, score_split
 from knnscore.storage.workspace import Workspace
 from knnscore.transforms.fit import BuildShards, CutSplits, SurveyReference
-from knnscore.transforms.steps import PerProcess, Step, ThreadedStep
+from knnscore.transforms.steps import PerProcess, Step, ThreadedStep, add_up
 from knnscore.validation.evaluator import Evaluator
 from knnscore.validation.tuning import Search, Trial, held_out_count, run_trials, searches
 
@@ -80,16 +80,17 @@ class RunPlan(beam.PTransform):
             | "CutQueries" >> cut
             | "ScoreSplits" >> beam.ParDo(score, broadcast)
             | "CountRows" >> beam.Map(_counted)
-            | "SumReceipts" >> beam.CombineGlobally(_sum)
+            | "SumReceipts" >> add_up(Receipt(), context)
             | "Publish"
             >> beam.Map(finish_run, broadcast, job, context, plan.inputs, len(cut.groups))
         )
 
     def _tune(self, sides: beam.PCollection, fitting: Fitting, job: TuneJob) -> beam.PCollection:
         context, whole = self._context, AsSingleton(sides)
+        list_searches = Step(lambda sides: searches(job, sides[0].encoder), context, many=True)
         return (
             sides
-            | "ListSearches" >> beam.FlatMap(lambda sides: searches(job, sides[0].encoder))
+            | "ListSearches" >> beam.ParDo(list_searches)
             | "SpreadSearches" >> beam.Reshuffle()
             | "TrySettings"
             >> beam.ParDo(Step(_TrySettings(fitting, job, context), context, many=True), whole)
@@ -129,7 +130,3 @@ def _counted(receipt: Receipt) -> Receipt:
     for name, count in counts.items():
         Metrics.counter("knnscore", f"rows_{name}").inc(count)
     return receipt
-
-
-def _sum(receipts: Iterable[Receipt]) -> Receipt:
-    return sum(receipts, Receipt())

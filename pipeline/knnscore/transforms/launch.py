@@ -2,32 +2,21 @@
 
 import logging
 import os
-import re
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.runners.runner import PipelineRunner, create_runner
 from apache_beam.utils import thread_pool_executor
 
-from knnscore import errors
 from knnscore.errors import JobError, KnnscoreError
-from knnscore.transforms.beam_logs import is_expected_failure
+from knnscore.transforms.beam_options import named_runner
+from knnscore.transforms.engine import Engine
 from knnscore.transforms.staging import write_wheel
 
-if TYPE_CHECKING:
-    from knnscore.transforms.engine import Engine
-
 _log = logging.getLogger(__name__)
-
-# One of our errors, as it stands in the traceback that a runner passes back.
-_OWN_ERROR = re.compile(
-    r"knnscore\.errors\.(JobError|DataError|GateError|KnnscoreError): (.+?) \[while running"
-)
 
 
 def _forget_beams_threads() -> None:
@@ -40,26 +29,18 @@ def _forget_beams_threads() -> None:
 os.register_at_fork(after_in_child=_forget_beams_threads)
 
 
-def make_runner(engine: "Engine") -> PipelineRunner:
-    if engine.is_local:
-        # Beam's DirectRunner downloads another engine when it can; this one is in-process.
-        return FnApiRunner()
-    try:
-        return create_runner(engine.name)
-    except (ValueError, ImportError) as error:
-        raise JobError(f"--runner {engine.name} cannot be used: {error}") from None
-
-
-def launch(engine: "Engine", transform: beam.PTransform | None) -> str | None:
+def launch(engine: Engine, transform: beam.PTransform | None) -> str | None:
     """Starts the job and, if the engine `waits`, sees it end. Gives its id, where it has one.
 
     Without a transform, the job does nothing.
     """
     if engine.uses_grpc:
         _refuse_inherited_grpc()
+    # Beam's DirectRunner downloads another engine when it can; this one is in-process.
+    runner = FnApiRunner() if engine.is_local else named_runner(engine.name)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            pipeline = beam.Pipeline(make_runner(engine), _options(engine, Path(scratch)))
+            pipeline = beam.Pipeline(runner, _options(engine, Path(scratch)))
         except ValueError as error:
             raise JobError(f"Beam refuses its options. {error}") from None
         _ = pipeline | (transform or beam.Impulse())
@@ -88,7 +69,7 @@ def _refuse_inherited_grpc() -> None:
 _first_process_with_grpc = cache(os.getpid)
 
 
-def _options(engine: "Engine", scratch: Path) -> beam_options.PipelineOptions:
+def _options(engine: Engine, scratch: Path) -> beam_options.PipelineOptions:
     options = beam_options.PipelineOptions(engine.arguments)
     if engine.is_dataflow:
         debug = options.view_as(beam_options.DebugOptions)
@@ -106,7 +87,7 @@ def _options(engine: "Engine", scratch: Path) -> beam_options.PipelineOptions:
     return options
 
 
-def _uses_beams_own_image(engine: "Engine") -> bool:
+def _uses_beams_own_image(engine: Engine) -> bool:
     if (
         engine.is_local
         or {"sdk_container_image", "environment_config", "environment_options"}
@@ -119,15 +100,12 @@ def _uses_beams_own_image(engine: "Engine") -> bool:
     )
 
 
-def _as_raised(error: Exception, engine: "Engine") -> Exception:
-    """The failure as the step raised it, without what Beam and the runner wrapped around it."""
+def _as_raised(error: Exception, engine: Engine) -> Exception:
+    """A step's own error if it ran in this thread, and else the gist of what the runner says."""
     if isinstance(error, KnnscoreError):
         return type(error)(str(error).rpartition(" [while running")[0] or str(error))
-    if engine.is_local and not is_expected_failure(str(error)):
+    if engine.is_local:
         return RuntimeError("A step of the pipeline failed.")
-    if found := _OWN_ERROR.search(str(error)):
-        own: type[KnnscoreError] = getattr(errors, found[1])
-        return own(found[2])
     lines = str(error).strip().splitlines() or [type(error).__name__]
     summary = "\n".join(lines if len(lines) < 4 else [lines[0], lines[-1]])
     return KnnscoreError(f"The job failed on {engine.name}. {summary}\nAdd --verbose for its logs.")

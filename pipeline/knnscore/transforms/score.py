@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, S3Options
 from apache_beam.typehints.decorators import IOTypeHints
 
 from knnscore.encoding.validator import ORIGIN
@@ -31,12 +31,14 @@ from knnscore.reference.fit import Fitting
 from knnscore.reference.fitted import FittedModel
 from knnscore.reference.folder import is_model, load_model
 from knnscore.scorer import Scorer, added_schema, check_settings
+from knnscore.steps.context import StepContext
 from knnscore.steps.score import open_scorer
+from knnscore.storage.options import store_options
 from knnscore.storage.workspace import Workspace
 from knnscore.targets import Target, target_for
 from knnscore.transforms.fit import BuildShards, SurveyReference
 from knnscore.transforms.rows import arrow_schema, to_rows, to_tables
-from knnscore.transforms.steps import PerProcess
+from knnscore.transforms.steps import PerProcess, Step
 from knnscore.validation.calibration import calibrated
 
 _REJECTED = "rejected"
@@ -54,7 +56,8 @@ class Score(beam.PTransform):
     """Scores a PCollection of Arrow tables, or of rows with a schema, against a reference.
 
     Both outputs, `scored` and `rejected`, hold what came in: tables, or rows with a schema. Rows
-    have no position, so they come out without `source_row`.
+    have no position, so they come out without `source_row`. Paths in S3 are reached with the
+    pipeline's own `s3_*` options.
 
     Args:
         reference: A model folder, a path to reference files, a DataFrame or an Arrow table.
@@ -77,18 +80,21 @@ class Score(beam.PTransform):
         return IOTypeHints.empty()
 
     def expand(self, queries: beam.PCollection) -> Outputs:
-        is_saved = isinstance(self._reference, str) and is_model(self._reference)
-        models, target = (self._load if is_saved else self._fit)(queries)
+        s3 = queries.pipeline.options.view_as(S3Options)
+        context = StepContext(store_options({name: getattr(s3, name) for name in dir(s3)}))
+        with context.working():
+            is_saved = isinstance(self._reference, str) and is_model(self._reference)
+            models, target = self._load(queries) if is_saved else self._fit(queries, context)
         settings, roles = target.settings, query_roles(target.encoder.roles, target.settings)
         check_settings(target)
-        model = models | "PrepareModel" >> beam.Map(
-            lambda one: calibrated(one[0], settings).for_sending()
+        model = models | "PrepareModel" >> beam.ParDo(
+            Step(lambda one: calibrated(one[0], settings).for_sending(), context)
         )
         row_schema = arrow_schema(queries, roles.of_queries)
         if row_schema is not None:
             queries = to_tables(queries, row_schema)
         tables = queries | "ScoreTables" >> beam.ParDo(
-            _ScoreTable(settings), beam.pvalue.AsSingleton(model)
+            _ScoreTable(settings, context), beam.pvalue.AsSingleton(model)
         ).with_outputs(_REJECTED, main="scored")
         if row_schema is None:
             return Outputs(tables.scored, tables[_REJECTED])
@@ -109,7 +115,9 @@ class Score(beam.PTransform):
         models = queries.pipeline | "LoadModel" >> beam.Create([[model]])
         return models, target_for(model.encoder, model.profile, settings)
 
-    def _fit(self, queries: beam.PCollection) -> tuple[beam.PCollection, Target]:
+    def _fit(
+        self, queries: beam.PCollection, context: StepContext
+    ) -> tuple[beam.PCollection, Target]:
         settings = FileSettings.parse(self._options)
         sources = self._sources(settings)
         fitting = Fitting.of(sources, settings)
@@ -120,8 +128,8 @@ class Score(beam.PTransform):
             sample = Sample(whole.encoder, whole.profile)
         if encoded_bytes(sources, sample.encoder) > _MOST_BYTES_IN_MEMORY:
             fitting = replace(fitting, workspace=_workspace(queries.pipeline))
-        survey = SurveyReference(fitting, sources, _SPLIT_BYTES, None)
-        models = queries.pipeline | survey | BuildShards(survey.steps, None)
+        survey = SurveyReference(fitting, sources, _SPLIT_BYTES, context)
+        models = queries.pipeline | survey | BuildShards(survey.steps, context)
         return models, target_for(sample.encoder, sample.profile, settings)
 
     def _sources(self, settings: FileSettings) -> Sequence[Source]:
@@ -141,14 +149,16 @@ def _workspace(pipeline: beam.Pipeline) -> Workspace:
 
 
 class _ScoreTable(beam.DoFn):
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Any, context: StepContext) -> None:
+        self._context = context
         self._open = partial(open_scorer, settings=settings, observes=False)
         self._scorer: PerProcess[Scorer] = PerProcess()
 
     def process(self, table: Any, model: FittedModel) -> Iterator[Any]:
         table = pa.table(table) if isinstance(table, pa.RecordBatch) else table
-        scorer = self._scorer.get(partial(self._open, model))
-        scored = scorer.score_source(table_source("The input", table))
+        with self._context.working():
+            scorer = self._scorer.get(partial(self._open, model))
+            scored = scorer.score_source(table_source("The input", table))
         if scored.predictions.num_rows:
             yield scored.predictions
         if scored.rejected.num_rows:

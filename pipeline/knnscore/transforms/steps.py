@@ -1,12 +1,11 @@
-"""Two ways to put a plain function in a pipeline, and a value that a process builds only once."""
+"""Ways to put a plain function in a pipeline, and a value that a process builds only once."""
 
 import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -14,33 +13,28 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.shared import Shared
 
-from knnscore.process import configure_process
-from knnscore.steps.context import RunContext
+from knnscore.steps.context import StepContext
 
 Built = TypeVar("Built")
 
 
 class Step(beam.DoFn):
-    """Calls a function on each element and its side inputs. With `many`, it yields each result.
-
-    The `context` is that of knnscore's own job, and is None in a user's pipeline.
-    """
+    """Calls a function on each element and its side inputs. With `many`, it yields each result."""
 
     def __init__(
-        self, work: Callable[..., Any], context: RunContext | None, *, many: bool = False
+        self, work: Callable[..., Any], context: StepContext, *, many: bool = False
     ) -> None:
         self._work, self._context, self._many = work, context, many
 
     def setup(self) -> None:
-        if self._context and os.getpid() != self._context.driver:
-            configure_process()
+        self._context.set_up_worker()
 
     def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
         yield from self._call(element, *side_inputs)
 
     def _call(self, *arguments: Any) -> list[Any]:
-        guard: AbstractContextManager[None] = nullcontext()
-        with self._context.recording_failures() if self._context else guard:
+        with self._context.working():
+            self._context.check_current()
             result = self._work(*arguments)
             return list(result) if self._many else [result]
 
@@ -56,13 +50,13 @@ class ThreadedStep(Step):
     """
 
     def __init__(
-        self, work: Callable[..., Any], context: RunContext | None, at_once: Callable[[], int]
+        self, work: Callable[..., Any], context: StepContext, at_once: Callable[[], int]
     ) -> None:
         super().__init__(work, context)
         self._at_once = at_once
 
     def start_bundle(self) -> None:
-        with self._context.recording_failures() if self._context else nullcontext():
+        with self._context.working():
             self._threads = self._at_once()
         self._pool = ThreadPoolExecutor(self._threads)
         self._running: deque[Future[list[Any]]] = deque()
@@ -88,6 +82,14 @@ class ThreadedStep(Step):
             self._pool.shutdown(cancel_futures=True)
             raise
         return [result for results in ended for result in results]
+
+
+def add_up(zero: Any, context: StepContext) -> beam.CombineGlobally:
+    def total(values: Iterable[Any]) -> Any:
+        with context.working():
+            return sum(values, zero)
+
+    return beam.CombineGlobally(total)
 
 
 @cache

@@ -5,7 +5,6 @@ The folds, the search, the vote and the figures are those of `evaluate`.
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice, product
@@ -28,6 +27,7 @@ from knnscore.reference.survey import Survey
 from knnscore.search.eligibility import Queries, excludes_self
 from knnscore.search.searcher import find_neighbors
 from knnscore.search.voters import find_voters
+from knnscore.storage.options import JobThreads
 from knnscore.storage.workspace import Workspace
 from knnscore.targets import Target, target_for
 from knnscore.validation.folds import fewest_neighbors, training_sides
@@ -122,7 +122,7 @@ def _score_side(
     def score(batch: slice) -> tuple[int, list[Totals]]:
         return _score_batch(rows.range(batch.start, batch.stop), side, reference, targets)
 
-    with ThreadPoolExecutor(cores()) as pool:
+    with JobThreads(cores()) as pool:
         while some := list(islice(batches, cores())):
             yield from pool.map(score, some)
 
