@@ -62,10 +62,11 @@ class Sales:
         first, second = self.queries[:3000], self.queries[3000:]
         storage.write_bytes(f"{root}/{queries}/1.csv", first.to_csv(index=False).encode())
         storage.write_bytes(f"{root}/{queries}/2.parquet", second.to_parquet(row_group_size=1000))
-        self.flags = (
-            f"--reference {root}/reference --queries {root}/{queries} --output {root}/out "
-            f"--target {target} --id sale_id -k 8 --weights distance --split-size 40kB"
-        )
+        settings = f"--target {target} --id sale_id -k 8 --weights distance --split-size 40kB"
+        scoring = f"--queries {root}/{queries} --output {root}/out"
+        self.flags = f"--reference {root}/reference {scoring} {settings}"
+        self.fit_flags = f"--reference {root}/reference --output {root}/model {settings}"
+        self.model_flags = f"--model {root}/model {scoring} --split-size 40kB"
 
     def assert_published(self, folder="out", k=8):
         """The folder holds exactly its manifest's files, with what the in-memory path gives."""
