@@ -20,11 +20,11 @@ def fetch(start, stop):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_read_gives_the_right_bytes_whatever_the_plan(seed):
+def test_any_read_gives_the_right_bytes_whatever_is_read_ahead(seed):
     draw = random.Random(seed)
     starts = [draw.sample(range(-50, 21_000), 5) for _ in range(8)]
-    plan = [[range(one, one + draw.randrange(900)) for one in stage] for stage in starts]
-    with RangedFile(fetch, len(CONTENT), plan) as file:
+    ahead = [[range(one, one + draw.randrange(900)) for one in stage] for stage in starts]
+    with RangedFile(fetch, len(CONTENT), ahead) as file:
         for start in sorted(draw.sample(range(21_000), 50)) + draw.sample(range(21_000), 50):
             size = draw.randrange(700)
             file.seek(start)

@@ -93,8 +93,8 @@ class ParquetSource(Source):
             groups = range(span.start, span.stop) if span else range(footer.num_row_groups)
             expected = first_row + sum(footer.row_group(group).num_rows for group in groups)
             int96 = _int96_columns(footer, leaves)
-            plan = _read_plan(footer, groups, leaves)
-            with storage.at(file.path).open(file, plan) as stored:
+            ahead = _read_ahead(footer, groups, leaves)
+            with storage.at(file.path).open(file, ahead) as stored:
                 tables = _tables(stored, footer, groups, leaves)
                 for table in batches(map(self._checked, tables), schema):
                     for name in int96:
@@ -165,7 +165,7 @@ def _tables(
                 )
 
 
-def _read_plan(
+def _read_ahead(
     footer: pq.FileMetaData, groups: range, leaves: Sequence[Leaf]
 ) -> Iterator[list[range]]:
     """A batch is read column by column, so a stage has enough row groups to fill one."""

@@ -95,8 +95,8 @@ class StoredText:
         With `to_end` the caller means to read all of it, so it is fetched ahead.
         """
         start, stop = (span.start, span.stop) if span else (0, self.stamp.size)
-        plan = storage.in_order(start, stop) if to_end else ()
-        with storage.at(self.name).open(self.stamp, plan) as stored:
+        ahead = storage.in_order(start, stop) if to_end else ()
+        with storage.at(self.name).open(self.stamp, ahead) as stored:
             try:
                 if span:
                     yield stored.get_stream(start, stop - start)

@@ -71,7 +71,7 @@ def prepare(
     return Broadcast(tuple(ready), carried, sides[0].folds if sides else None)
 
 
-class Progress:
+class ProgressReporter:
     """One worker's running count of rows, which it leaves in the stage for the driver to show."""
 
     def __init__(self, stage: Stage) -> None:
@@ -89,7 +89,7 @@ class Progress:
                 self._due = time.monotonic() + self._stage.progress_seconds
 
 
-def resume_split(split: Split, context: RunContext, progress: Progress) -> Receipt | None:
+def resume_split(split: Split, context: RunContext, progress: ProgressReporter) -> Receipt | None:
     """The receipt of a split that an earlier attempt has scored already."""
     if receipt := context.stage.earlier_receipt(split.part):
         progress.add(receipt.totals.read)
@@ -102,7 +102,7 @@ def score_split(
     context: RunContext,
     scorer: Scorer | Evaluator,
     carried: pa.Schema,
-    progress: Progress,
+    progress: ProgressReporter,
 ) -> Receipt:
     """Safe to repeat."""
     stage, job = context.stage, context.job

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, ReadPlan, Store, StoreError
+from knnscore.storage.store import Busy, Entry, FileStamp, LockLost, ReadAhead, Store, StoreError
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -30,7 +30,7 @@ class LocalStore(Store):
             return sorted(entries, key=lambda entry: entry.name)
         return []
 
-    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
+    def open(self, file: FileStamp, ahead: ReadAhead = ()) -> pa.NativeFile:
         return pa.OSFile(file.path)
 
     def download(self, file: FileStamp, local_path: str) -> None:

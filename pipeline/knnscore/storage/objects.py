@@ -14,7 +14,7 @@ from knnscore.storage.lease import lease
 from knnscore.storage.local import LocalStore
 from knnscore.storage.options import JobThreads
 from knnscore.storage.ranges import RangedFile, write_at
-from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, ReadPlan, Store, StoreError
+from knnscore.storage.store import PARALLEL_REQUESTS, Entry, FileStamp, ReadAhead, Store, StoreError
 
 _DOWNLOAD_PIECE_BYTES = 4 << 20
 
@@ -85,9 +85,9 @@ class ObjectStore(Store):
                 entries.append(Entry(name, is_folder=False, stamp=found))
         return sorted(entries, key=lambda entry: entry.name)
 
-    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
+    def open(self, file: FileStamp, ahead: ReadAhead = ()) -> pa.NativeFile:
         self._check_if_empty(file)
-        return pa.PythonFile(RangedFile(partial(self._fetch, file), file.size, plan), mode="r")
+        return pa.PythonFile(RangedFile(partial(self._fetch, file), file.size, ahead), mode="r")
 
     def download(self, file: FileStamp, local_path: str) -> None:
         def fetch_piece(start: int) -> None:

@@ -1,4 +1,4 @@
-"""Reads one version of an object by ranges, fetching ahead of the reader where it has a plan."""
+"""Reads one version of an object by ranges, fetching ahead of the reader where it is told to."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from knnscore.storage.store import PARALLEL_REQUESTS, PIECE_BYTES, ReadPlan, StoreError
+from knnscore.storage.store import PARALLEL_REQUESTS, PIECE_BYTES, ReadAhead, StoreError
 
 # Gives the bytes from a start up to a stop.
 Fetch = Callable[[int, int], bytes]
@@ -36,17 +36,17 @@ class _Piece:
 
 
 class RangedFile(io.RawIOBase):
-    """A read outside the plan is one request for just those bytes.
+    """A read outside `ahead` is one request for just those bytes.
 
-    Planned bytes are fetched once, in parallel, and wait in a temporary file. So memory does not
+    Bytes inside it are fetched once, in parallel, and wait in a temporary file. So memory does not
     grow with the number of Parquet columns that are read side by side.
     """
 
-    def __init__(self, fetch: Fetch, size: int, plan: ReadPlan) -> None:
+    def __init__(self, fetch: Fetch, size: int, ahead: ReadAhead) -> None:
         self._fetch = fetch
         self._size = size
         self._position = 0
-        self._pieces = _pieces(plan, size)
+        self._pieces = _pieces(ahead, size)
         self._starts = [piece.start for piece in self._pieces]
         self._queue = sorted(self._pieces, key=lambda piece: piece.turn)
         for place, piece in enumerate(self._queue):
@@ -143,11 +143,11 @@ def on_temporary_disk() -> Iterator[None]:
         ) from error
 
 
-def _pieces(plan: ReadPlan, size: int) -> list[_Piece]:
-    """Requests that cover a plan without overlap, in the file's order."""
+def _pieces(ahead: ReadAhead, size: int) -> list[_Piece]:
+    """Requests that cover those ranges without overlap, in the file's order."""
     wanted = sorted(
         (part.start, min(part.stop, size), stage)
-        for stage, parts in enumerate(plan)
+        for stage, parts in enumerate(ahead)
         for part in parts
     )
     pieces: list[_Piece] = []

@@ -18,11 +18,11 @@ PIECE_BYTES = 2 << 20
 
 # The byte ranges that a reader will want, in stages. It reads the ranges of a stage side by side,
 # and does not come back to them once it has begun the stage after next.
-ReadPlan = Iterable[Sequence[range]]
+ReadAhead = Iterable[Sequence[range]]
 
 
 def in_order(start: int, stop: int) -> Iterator[list[range]]:
-    """The plan for reading straight through."""
+    """The read-ahead for reading straight through."""
     for first in range(start, stop, PIECE_BYTES):
         yield [range(first, min(first + PIECE_BYTES, stop))]
 
@@ -72,8 +72,8 @@ class Store(ABC):
         """What a folder holds, in name order; nothing if there is no such folder."""
 
     @abstractmethod
-    def open(self, file: FileStamp, plan: ReadPlan = ()) -> pa.NativeFile:
-        """Opens a file for ranged reads of its stored bytes. A plan only makes them faster."""
+    def open(self, file: FileStamp, ahead: ReadAhead = ()) -> pa.NativeFile:
+        """Opens a file for ranged reads of its stored bytes. `ahead` only makes them faster."""
 
     @abstractmethod
     def download(self, file: FileStamp, local_path: str) -> None:

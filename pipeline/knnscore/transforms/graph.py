@@ -26,7 +26,7 @@ from knnscore.reference.survey import Survey
 from knnscore.scorer import Scorer
 from knnscore.steps.context import RunContext
 from knnscore.steps.finish import finish_fit, finish_run, finish_tuning
-from knnscore.steps.score import Broadcast, Progress, prepare, resume_split, score_split
+from knnscore.steps.score import Broadcast, ProgressReporter, prepare, resume_split, score_split
 from knnscore.storage.workspace import Workspace
 from knnscore.transforms.fit import BuildShards, CutSplits, SurveyReference
 from knnscore.transforms.steps import PerProcess, Step, ThreadedStep, add_up
@@ -103,10 +103,10 @@ class _ScoreSplit:
     def __init__(self, job: ScoringJob, context: RunContext) -> None:
         self._job, self._context = job, context
         self._scorer: PerProcess[Scorer | Evaluator] = PerProcess()
-        self._progress: PerProcess[Progress] = PerProcess()
+        self._progress: PerProcess[ProgressReporter] = PerProcess()
 
     def __call__(self, split: Split, broadcast: Broadcast) -> Receipt:
-        progress = self._progress.get(partial(Progress, self._context.stage))
+        progress = self._progress.get(partial(ProgressReporter, self._context.stage))
         if earlier := resume_split(split, self._context, progress):
             return earlier
         scorer = self._scorer.get(partial(broadcast.scorer, self._job))
@@ -119,7 +119,7 @@ class _TrySettings:
 
     def __call__(self, search: Search, sides: Sequence[Survey]) -> list[Trial]:
         trials = run_trials(search, sides[0], self._fitting, self._job)
-        Progress(self._stage).add(held_out_count(sides[0], self._job))
+        ProgressReporter(self._stage).add(held_out_count(sides[0], self._job))
         return trials
 
 
