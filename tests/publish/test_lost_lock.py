@@ -36,7 +36,7 @@ class Bucket(ObjectStore):
         for path in paths:
             action(path)
 
-    def stamp(self, path):
+    def _head(self, path):
         content = self.objects.get(path)
         return None if content is None else FileStamp(path, len(content), content.hex())
 
@@ -50,11 +50,11 @@ class Bucket(ObjectStore):
         self.objects[path] = content
         return content.hex()
 
-    def _list(self, folder, *, recursive):
+    def _list(self, prefix, *, recursive):
         found = set()
-        for path in [path for path in self.objects if path.startswith(f"{folder}/")]:
-            name, deeper, _ = path.removeprefix(f"{folder}/").partition("/")
-            found.add(f"{folder}/{name}/" if deeper and not recursive else self.stamp(path))
+        for path in [path for path in self.objects if path.startswith(prefix)]:
+            name, deeper, _ = path.removeprefix(prefix).partition("/")
+            found.add(f"{prefix}{name}/" if deeper and not recursive else self.stamp(path))
         return iter(found)
 
     def _read_range(self, file, start, stop):
