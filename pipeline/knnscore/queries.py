@@ -11,6 +11,7 @@ from knnscore.encoding.encoder import Encoder
 from knnscore.encoding.roles import StoredTypes, require
 from knnscore.encoding.validator import ORIGIN, RowValidator, origin
 from knnscore.job import ScoringSettings
+from knnscore.readers.sizes import decoded_bytes
 from knnscore.readers.source import Source, one_of_each_schema
 from knnscore.schema import Roles, Rows
 from knnscore.search.eligibility import Queries, excludes_self
@@ -148,7 +149,7 @@ def regroup(
     waiting: list[Rows] = []
     filled = 0.0
     for batch in batches:
-        own = batch.table.nbytes + (0 if batch.records is None else batch.records.nbytes)
+        own = decoded_bytes(batch.table) + (0 if batch.records is None else batch.records.nbytes)
         load = max(len(batch) / most_rows, (2 * own + len(batch) * row_bytes) / most_bytes)
         step = math.ceil(len(batch) / math.ceil(load))
         for start in range(0, len(batch), step):

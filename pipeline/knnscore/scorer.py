@@ -43,7 +43,7 @@ _turns = threading.BoundedSemaphore(_BATCHES_IN_FLIGHT)
 
 # Each batch passes over all the shards, which may have to come from disk, so it pays to be large.
 _ROWS_OVER_SHARDS = 1 << 20
-_BYTES_A_NEIGHBOR, _BYTES_A_QUERY, _COPIES_OF_A_VALUE = 64, 256, 3
+_BYTES_A_NEIGHBOR, _BYTES_A_QUERY, _COPIES_OF_A_VALUE = 96, 256, 3
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class Scorer:
         values = self.target.encoder.width + len(self._names)
         per_neighbor = _BYTES_A_NEIGHBOR
         if settings.neighbors:
-            per_neighbor += _COPIES_OF_A_VALUE * max(shard.id_bytes for shard in shards)
+            per_neighbor += _COPIES_OF_A_VALUE * (16 + max(shard.id_bytes for shard in shards))
         row_bytes = _BYTES_A_QUERY + 8 * _COPIES_OF_A_VALUE * values + settings.k * per_neighbor
         memory = Memory.of(settings.memory).less(self.target.encoder.vocabulary_bytes, "This model")
         most_rows = batch_rows(values + settings.k) if len(shards) == 1 else _ROWS_OVER_SHARDS

@@ -92,11 +92,16 @@ class StoredTypes:
     """The types in which some sources store some of the job's columns."""
 
     def __init__(self, sources: Iterable[Source], roles: Roles, names: Sequence[str]) -> None:
-        self._found: dict[str, dict[pa.DataType, str]] = {name: {} for name in names}
+        found: dict[str, dict[pa.DataType, str]] = {name: {} for name in names}
         for source in one_of_each_schema(sources):
             types = dict(zip(source.schema.names, source.schema.types, strict=True))
             for name, own in own_names(source, roles, names).items():
-                self._found[name].setdefault(types[own], source.name)
+                found[name].setdefault(types[own], source.name)
+        # Thousands of columns that are stored alike are then pickled as one.
+        alike: dict[object, dict[pa.DataType, str]] = {}
+        self._found = {
+            name: alike.setdefault(tuple(one.items()), one) for name, one in found.items()
+        }
 
     def of(self, name: str) -> Mapping[pa.DataType, str]:
         """Each type that the column has, with the name of the first source that has it so."""

@@ -62,6 +62,10 @@ def batches(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]
         yield _joined(waiting)
 
 
+def decoded_bytes(table: pa.Table) -> int:
+    return sum(size for _, size in _cut([table], table.schema))
+
+
 def _joined(tables: list[pa.Table]) -> pa.Table:
     if len(tables) == 1:
         return tables[0]

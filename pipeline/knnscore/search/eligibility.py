@@ -82,8 +82,14 @@ class OwnRows:
         found = [(np.arange(0), np.arange(0))]
         for entries, prefixes, low, high in self._lists:
             pairs = np.flatnonzero((low < high).take(owners))
-            queries = owners.take(pairs)
-            first, size = self._shard.rows.span(points.take(pairs))
+            queries, (first, size) = owners.take(pairs), self._shard.rows.span(points.take(pairs))
+            # Most queries have one own row, and then this leaves just the point that holds it.
+            lowest, highest = (
+                (entries.take(at, mode="clip") - prefixes).view(np.int64).take(queries)
+                for at in (low, high - 1)
+            )
+            near = np.flatnonzero((first <= highest) & (lowest < first + size))
+            pairs, queries, first, size = (one.take(near) for one in (pairs, queries, first, size))
             least, low, high = prefixes.take(queries), low.take(queries), high.take(queries)
             start = _first_at_least(entries, low, high, least + first.astype(np.uint64))
             stop = _first_at_least(entries, start, high, least + (first + size).astype(np.uint64))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from knnscore.encoding.encoder import Encoder
 from knnscore.errors import JobError
 from knnscore.job import TuneJob
+from knnscore.memory import Memory
 from knnscore.metrics.objectives import OBJECTIVES
 from knnscore.metrics.totals import Totals
 from knnscore.readers.source import batch_rows
@@ -37,6 +38,7 @@ from knnscore_kernels.batches import cores
 
 _SETTINGS = ("k", "weights", "metric", "scale")
 _VALUES_A_NEIGHBOR = 8
+_BYTES_A_TALLY = 1 << 18
 
 # Some settings, the rows that they `answered`, and their figures on those rows.
 Trial = dict[str, Any]
@@ -81,6 +83,10 @@ def run_trials(search: Search, survey: Survey, fitting: Fitting, job: TuneJob) -
         for k in sizes
         for one in job.try_weights
     ]
+    tally_bytes = _BYTES_A_TALLY + 24 * len(survey.encoder.classes or ())
+    Memory.of(job.memory).check_room(
+        len(variants) * tally_bytes * (1 + 2 * cores()), f"Ranking {len(sizes):,} values of k"
+    )
     totals, answered = [Totals()] * len(variants), 0
     for side in training_sides(survey, job, settings):
         with tempfile.TemporaryDirectory() as scratch:
