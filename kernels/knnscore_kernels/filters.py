@@ -1,4 +1,4 @@
-"""Passes each query down the filters until one settles it. Only compiled ones load TensorFlow."""
+"""Passes each query down the filters until one settles it. The first search loads TensorFlow."""
 
 import threading
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K
 from knnscore_kernels.nearest import Candidates, Nearest, joined, taken
-from knnscore_kernels.plain import Plain, is_sooner
 from knnscore_kernels.plan import RARELY_PRUNES
 from knnscore_kernels.ranking import Question, Ranking
 from knnscore_kernels.shapes import LANES
+from knnscore_kernels.small import is_sooner
 
 _PAIRS_AT_ONCE = 1 << 19
 _SCANS_A_TREE = 16  # Building a tree costs about as much as measuring every point this often.
@@ -51,6 +51,8 @@ class Filters:
 
     def first(self, queries: int) -> Filter:
         """The filter to start a search of so many queries with."""
+        from knnscore_kernels.compiled import Plain
+
         return Plain(self._contents) if is_sooner(self._contents, queries) else self._compiled
 
     @cached_property

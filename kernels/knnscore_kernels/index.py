@@ -1,16 +1,15 @@
-"""The index: the kernel's public face. Only a search that is not small loads TensorFlow."""
+"""The index: the kernel's public face. Only a search loads TensorFlow."""
 
 import operator
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from knnscore_kernels.arrays import Array, Floats, Integers
 from knnscore_kernels.batches import in_batches
-from knnscore_kernels.boxes import Boxes
 from knnscore_kernels.contents import Contents
 from knnscore_kernels.contract import MAX_K, MetricName
 from knnscore_kernels.filters import Filters, batch_size
@@ -20,13 +19,8 @@ from knnscore_kernels.nearest import Copies, Nearest, joined
 from knnscore_kernels.ranking import Question, first_rows
 from knnscore_kernels.restrictions import category_caps
 from knnscore_kernels.scaling import Scaling
-from knnscore_kernels.shapes import bucket
-
-if TYPE_CHECKING:
-    from knnscore_kernels.compiled import Outline
 
 _MAX_COLUMNS = 1 << 20  # The error bounds need a float32 sum to keep some of its digits.
-_VALUES_AT_ONCE = 1 << 17
 
 
 class Index:
@@ -167,20 +161,6 @@ class Index:
         self._find(self._as_queries(queries), min(k, rows), within, min(most, rows), reach, keep)
         return joined([parts[start] for start in sorted(parts)])
 
-    def least_distances(self, queries: ArrayLike) -> Floats:
-        """For each of [Q, D] queries, a distance that no row is nearer than. It may be just 0."""
-        table, metric = self._as_queries(queries), self._contents.metric
-        distances, outline = np.zeros(len(table)), self._outline
-
-        def bound(batch: slice) -> None:
-            with np.errstate(all="ignore"):
-                rows = prepared(table[batch], metric, batch.start)
-                if outline:
-                    distances[batch] = metric.finish(metric.norm.term(outline.least_lengths(rows)))
-
-        in_batches(bound, len(table), _VALUES_AT_ONCE // bucket(table.shape[1]) or 1, self._threads)
-        return distances
-
     def _as_queries(self, queries: ArrayLike) -> Array:
         table, columns = as_table(queries, "queries"), self._contents.points.shape[1]
         if table.shape[1] != columns:
@@ -192,15 +172,6 @@ class Index:
     @cached_property
     def _filters(self) -> Filters:
         return Filters(self._contents)
-
-    @cached_property
-    def _outline(self) -> "Outline | None":
-        """Only a tree has one."""
-        if not isinstance(self._contents.arranged, Boxes):
-            return None
-        from knnscore_kernels.compiled import Outline
-
-        return Outline(self._contents.arranged)
 
     def _find(
         self,

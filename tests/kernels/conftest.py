@@ -9,10 +9,10 @@ from knnscore_kernels import (
     compiled,
     convolution,
     filters,
-    plain,
     plan,
     projection,
     regions,
+    small,
     sweep,
 )
 from knnscore_kernels.boxes import Boxes
@@ -36,8 +36,8 @@ FILTERS = {
 @pytest.fixture(autouse=True)
 def compiled_filters(monkeypatch):
     """These tests' searches are small, and would otherwise all be left to the plain filter."""
-    monkeypatch.setattr(plain, "_BUDGET_SECONDS", -1)
-    monkeypatch.setattr(plain, "_spent", Counter())
+    monkeypatch.setattr(small, "_BUDGET_SECONDS", -1)
+    monkeypatch.setattr(small, "_spent", Counter())
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def use_filter(monkeypatch):
                 pytest.skip("this TensorFlow has no oneDNN")
             monkeypatch.setattr(sweep, "_FULL_ENOUGH", 0)
         if name == "plain":
-            monkeypatch.setattr(plain, "_BUDGET_SECONDS", np.inf)
+            monkeypatch.setattr(small, "_BUDGET_SECONDS", np.inf)
         if name == "sweep in regions":
             monkeypatch.setattr(regions, "_FEWEST_ROWS", 0)
             monkeypatch.setattr(regions, "_WORTHWHILE", 2)

@@ -13,7 +13,7 @@ from knnscore_kernels import comparisons, convolution, forks
 
 SATURATING = """
 import numpy as np
-from knnscore_kernels import Index, compiled, convolution, plain
+from knnscore_kernels import Index, compiled, convolution, small
 from oracle import nearest
 
 def is_exact():
@@ -21,7 +21,7 @@ def is_exact():
     found = Index(table[700:], threads=1).search(table[:700], 3)
     return np.array_equal(found, nearest(table[700:], table[:700], 3, "l2"))
 
-plain._BUDGET_SECONDS = -1
+small._BUDGET_SECONDS = -1
 convolution.is_best = lambda *_: True
 assert convolution.is_right() and is_exact()
 convolution.TOP = 127

@@ -156,9 +156,9 @@ def test_cosine_distance_is_one_less_the_cosine():
 def test_older_processors_and_other_flags_give_the_same_answers(flags):
     script = """
 import numpy as np
-from knnscore_kernels import Index, plain
+from knnscore_kernels import Index, small
 from oracle import nearest
-plain._BUDGET_SECONDS = -1
+small._BUDGET_SECONDS = -1
 for columns, metric in [(5, "l2"), (130, "l2"), (130, "l1")]:
     table = np.round(np.random.default_rng(0).normal(size=(1500, columns))) / 15
     found = Index(table[20:], metric).search(table[:20], 5)

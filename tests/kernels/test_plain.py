@@ -7,26 +7,26 @@ import sys
 import numpy as np
 import pytest
 
-from knnscore_kernels import Index, filters, plain
+from knnscore_kernels import Index, filters, plain, small
 from oracle import nearest
 
 
-def test_a_thousand_queries_against_ten_thousand_rows_need_no_tensorflow():
+def test_a_thousand_queries_against_ten_thousand_rows_compile_nothing():
     script = """
 import sys
 import numpy as np
-from knnscore_kernels import Index
-for columns, metric in [(10, "l2"), (20, "l1"), (200, "cosine")]:
+from knnscore_kernels import Index, xla
+xla.Compiled.__call__ = None
+for columns, metric in [(10, "l2"), (8, "l1"), (100, "cosine")]:
     table = np.random.default_rng(0).normal(size=(10_000, columns))
     assert (Index(table, metric).search(table[:1000], 5)[1][:, 0] == np.arange(1000)).all()
-assert "tensorflow" not in sys.modules
 """
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_small_searches_of_like_indexes_add_up_to_a_compilation(monkeypatch):
-    monkeypatch.setattr(plain, "_BUDGET_SECONDS", 0.003)
+    monkeypatch.setattr(small, "_BUDGET_SECONDS", 0.003)
     used, first = [], filters.Filters.first
     monkeypatch.setattr(
         filters.Filters, "first", lambda *args: used.append(first(*args)) or used[-1]
@@ -49,7 +49,7 @@ def test_a_category_counts_its_weight(use_filter, filters_alone, metric, expecte
 
 def test_products_without_their_error_lose_neighbours(monkeypatch, use_filter, assert_exact):
     use_filter("float64 tree")  # Its frame adds too little error to hide theirs.
-    monkeypatch.setattr(plain, "_BUDGET_SECONDS", np.inf)
+    monkeypatch.setattr(small, "_BUDGET_SECONDS", np.inf)
     random = np.random.default_rng(0)
     table = random.normal(size=(1000, 6)) + 3e7 * (random.random((1000, 1)) < 0.3)
     assert_exact(table[200:], table[:200], 5, "l2")

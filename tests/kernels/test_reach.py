@@ -1,4 +1,4 @@
-"""What lets shards be searched in turn: a reach that prunes, and a least distance to each."""
+"""What lets shards be searched in turn: a reach that prunes."""
 
 import numpy as np
 import pytest
@@ -25,30 +25,3 @@ def test_points_out_of_reach_never_leave_the_filter(every_filter, monkeypatch):
     for reach in (distances.mean(axis=1), distances[:, 0] / 2):
         index.nearest(table[:30], 20, most=20, reach=reach)
     assert ranked == [30, 0]
-
-
-@pytest.mark.parametrize("metric", ["l1", "l2", "cosine"])
-@pytest.mark.parametrize("rows", [1, 33, 1025, 40_000])
-def test_least_distances_are_never_past_the_nearest_row(metric, rows):
-    random = np.random.default_rng(rows)
-    for size, offset in [(1, 0), (1, 1e9), (1e-162, 0), (1e-318, 0), (3e152, 0)]:
-        table = (random.normal(size=(rows, 3)) + offset) * size
-        spread = 10 ** random.uniform(-9, 30, (60, 1))
-        queries = (
-            table[random.integers(rows, size=60)] + random.normal(size=(60, 3)) * spread * size
-        )
-        least = Index(table, metric).least_distances(queries)
-        assert (least >= 0).all()
-        assert (least <= nearest(table, queries, 1, metric)[0][:, 0]).all()
-
-
-def test_least_distances_are_nearly_the_gap_to_a_distant_reference():
-    table = np.random.default_rng(0).random((5000, 3))
-    table[:, 2] = np.arange(5000) % 4
-    least = Index(table, "l1", categories={2: 7}).least_distances([[101, 0.5, 1], [0.5, 0.5, 99]])
-    np.testing.assert_allclose(least, [100, 7], rtol=1e-3)
-
-
-def test_a_sweep_promises_no_least_distance():
-    table = np.random.default_rng(0).normal(size=(50, 200))
-    assert Index(table).least_distances(table[:2] + 99).tolist() == [0, 0]
