@@ -116,8 +116,12 @@ def read_request(
     """Gathers a job from its file, its options and any model that they name."""
     models: list[FittedModel] = []
 
-    def saved_settings(path: str, values: Mapping[str, Any]) -> SavedSettings | None:
+    def saved_settings(
+        path: str, values: Mapping[str, Any], in_place: bool
+    ) -> SavedSettings | None:
         with using(store_options_in(values, beam_flags)):
+            if in_place and needs_output:
+                _finish_replacing(OutputFolder(path))
             if is_model(path):
                 models.append(load_model(path))
         return models[0].saved_settings if models else None
@@ -127,6 +131,13 @@ def read_request(
             command, job_file, options, saved_settings, needs_output=needs_output
         )
     return Request(job, Engine(job, beam_keys, beam_flags), models[0] if models else None)
+
+
+def _finish_replacing(folder: OutputFolder) -> None:
+    """A fit that died while replacing its own model has left no whole model to start from."""
+    if folder.manifest() is None and folder.sealed_runs():
+        with folder.claim() as claimed, claimed.changing() as held:
+            finish_interrupted(held)
 
 
 def execute(request: Request, watch: Watcher = lambda *_: nullcontext()) -> Outcome:

@@ -3,12 +3,15 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import knnscore
+from knnscore.encoding import inference
+from knnscore.publish import commit
 from knnscore.reference import indexing, reading
 from knnscore.storage.workspace import Workspace
 
@@ -296,3 +299,33 @@ def test_later_fit_takes_in_a_new_class(work):
     knnscore.fit(reference="labels", model="old", output="new")
     found = knnscore.Model.load("new").score(pd.DataFrame({"x": [1, 5, 9]})).predictions
     assert found.prediction.tolist() == ["low", "mid", "high"]
+
+
+@pytest.mark.parametrize("moves", [0, 1, 2, 3])
+def test_a_fit_that_died_while_replacing_its_model_is_finished_by_the_next(
+    work, monkeypatch, moves
+):
+    again = "--model model --overwrite"
+    fit(work)
+    work.write("ref/d.csv", sales(50, 500))
+    shutil.copytree("model", "whole")
+    fit(work, "--model whole --overwrite", "whole")
+
+    def die_midway(folder, stage, sealed):
+        Path(folder.path, "manifest.json").unlink()
+        for path in sorted(sealed.paths)[:moves]:
+            Path(stage.path(path)).replace(Path(folder.path, path))
+        raise OSError("killed")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(commit, "_publish", die_midway)
+        assert fit(work, again).status
+    assert fit(work, again).status == 0
+    assert_same_run(score(work), score(work, "--model whole", "expected"))
+
+
+@pytest.mark.parametrize("flags", ["--features area,sale", "--features area --match sale"])
+def test_more_categories_than_the_memory_holds_are_refused(work, monkeypatch, flags):
+    monkeypatch.setattr(inference, "BYTES_A_CATEGORY", 4 << 20)
+    refused = fit(work, f"--target price --missing impute --memory 1GiB --split-size 2kB {flags}")
+    refused.assert_failed(2, "sale", "over 96 different values", "--memory")

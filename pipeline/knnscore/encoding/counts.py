@@ -49,7 +49,8 @@ class ColumnCounts(Statistic):
     """One column's values by kind. Gaps count as nothing.
 
     The different values are kept only as far as a category needs them: `words` and `typed`
-    (numbers) in full, and `strays`, which are values of any other kind, while they are few.
+    (numbers) until they pass `most_values`, and `strays`, which are values of any other kind,
+    while they are few.
     """
 
     kinds: dict[Kind, int] = field(default_factory=dict)
@@ -65,6 +66,12 @@ class ColumnCounts(Statistic):
     words: frozenset[str] = merged_by(operator.or_, frozenset())
     typed: frozenset[str] = merged_by(operator.or_, frozenset())
     strays: frozenset[str] = merged_by(_few, frozenset())
+    most_values: int | None = merged_by(min)
+
+    def __add__(self, other: "ColumnCounts") -> "ColumnCounts":
+        if self.has_too_many:
+            other = replace(other, words=frozenset(), typed=frozenset())
+        return super().__add__(other)
 
     @classmethod
     def of(
@@ -93,6 +100,11 @@ class ColumnCounts(Statistic):
     @property
     def total(self) -> int:
         return sum(self.kinds.values())
+
+    @property
+    def has_too_many(self) -> bool:
+        """Whether some of the different values may have gone unnoted."""
+        return self.most_values is not None and len(self.words) + len(self.typed) > self.most_values
 
     @property
     def commonest(self) -> Kind | None:

@@ -22,7 +22,7 @@ from knnscore.values.types import ArrowType
 from knnscore.values.vocabulary import Vocabulary
 from knnscore_kernels.contract import MetricName
 
-_BYTES_A_CATEGORY = 400
+BYTES_A_CATEGORY = 400
 
 
 class Conditions(NamedTuple):
@@ -86,7 +86,7 @@ class Encoder:
     def vocabulary_bytes(self) -> int:
         """About what it takes to hold the categories, and the tables that look them up."""
         names = (one.vocabulary.names for one in self.columns if one.vocabulary)
-        return sum(_BYTES_A_CATEGORY * len(some) + 4 * sum(map(len, some)) for some in names)
+        return sum(BYTES_A_CATEGORY * len(some) + 4 * sum(map(len, some)) for some in names)
 
     def check_types(self, stored: StoredTypes) -> None:
         """Refuses a source, of the reference or of queries, whose columns cannot be read so."""

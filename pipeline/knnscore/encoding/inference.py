@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -11,11 +12,12 @@ import pyarrow.compute as pc
 from knnscore import limits
 from knnscore.encoding.columns import Column
 from knnscore.encoding.counts import MOST_STRAYS, ColumnCounts, Kind
-from knnscore.encoding.encoder import Encoder
+from knnscore.encoding.encoder import BYTES_A_CATEGORY, Encoder
 from knnscore.encoding.roles import StoredTypes, among_features
 from knnscore.encoding.scaling import Scaling
 from knnscore.errors import JobError, quoted
-from knnscore.job import EncodingSettings
+from knnscore.job import Settings
+from knnscore.memory import Memory
 from knnscore.metrics.statistic import Statistic
 from knnscore.readers.source import Source
 from knnscore.schema import Roles, Rows, Task, place
@@ -45,15 +47,13 @@ class Questions:
     """
 
     roles: Roles
-    settings: EncodingSettings
+    settings: Settings
     stored: StoredTypes
     undecided: tuple[str, ...]
     categories: tuple[str, ...]
 
     @classmethod
-    def about(
-        cls, sources: Sequence[Source], roles: Roles, settings: EncodingSettings
-    ) -> "Questions":
+    def about(cls, sources: Sequence[Source], roles: Roles, settings: Settings) -> "Questions":
         stored = StoredTypes(sources, roles, roles.of_reference)
         declared = among_features(roles, settings.categorical, "--categorical").values()
         undecided = [
@@ -72,7 +72,7 @@ class Questions:
 
     @classmethod
     def about_more_rows(
-        cls, sources: Sequence[Source], encoder: Encoder, settings: EncodingSettings
+        cls, sources: Sequence[Source], encoder: Encoder, settings: Settings
     ) -> "Questions":
         """For rows that join a fitted reference, where only new categories are open."""
         stored = StoredTypes(sources, encoder.roles, encoder.roles.of_reference)
@@ -85,10 +85,19 @@ class Questions:
 
     def count(self, rows: Rows) -> TableCounts:
         gaps = self.settings.missing_values or ()
+
+        def counted(name: str, *, is_category: bool) -> ColumnCounts:
+            counts = ColumnCounts.of(rows, name, gaps, is_category=is_category)
+            return replace(counts, most_values=self._most_values)
+
         return TableCounts(
-            {name: ColumnCounts.of(rows, name, gaps, is_category=False) for name in self.undecided},
-            {name: ColumnCounts.of(rows, name, gaps, is_category=True) for name in self.categories},
+            {name: counted(name, is_category=False) for name in self.undecided},
+            {name: counted(name, is_category=True) for name in self.categories},
         )
+
+    @cached_property
+    def _most_values(self) -> int:
+        return Memory.of(self.settings.memory).spare // BYTES_A_CATEGORY
 
     def unreadable_types(self, name: str) -> Iterator[tuple[pa.DataType, str]]:
         """The types of a feature that no kind can be read from, each with a source that has it."""
@@ -174,8 +183,7 @@ def draft_encoder(questions: Questions, counts: TableCounts) -> Encoder:
 
     def category(name: str) -> Column:
         found = counts.values.get(name) or counts.kinds.get(name) or ColumnCounts()
-        vocabulary = Vocabulary().extended(found.words | found.strays, found.typed)
-        return Column(name, "category", 1, gaps, vocabulary)
+        return Column(name, "category", 1, gaps, _extended(Vocabulary(), name, found))
 
     def undeclared(name: str) -> Column:
         if known := _kind_by_type(stored, name):
@@ -214,13 +222,23 @@ def draft_encoder(questions: Questions, counts: TableCounts) -> Encoder:
     )
 
 
+def _extended(known: Vocabulary, name: str, found: ColumnCounts) -> Vocabulary:
+    if found.has_too_many:
+        raise JobError(
+            f"The column {quoted(name)} has over {found.most_values:,} different values, which is "
+            "more than the memory holds as categories.\nGroup them, leave the column out, or "
+            "raise --memory."
+        )
+    return known.extended(found.words | found.strays, found.typed)
+
+
 def extended_encoder(encoder: Encoder, questions: Questions, counts: TableCounts) -> Encoder:
     """A fitted encoder that also knows the categories, classes and match values of more rows."""
 
     def extended(column: Column) -> Column:
         if column.vocabulary is None or not (found := counts.values.get(column.name)):
             return column
-        return replace(column, vocabulary=column.vocabulary.extended(found.words, found.typed))
+        return replace(column, vocabulary=_extended(column.vocabulary, column.name, found))
 
     def widened(known: pa.DataType, name: str | None) -> pa.DataType:
         return decoded(common_type([known, *questions.stored.of(name or "")]))
@@ -235,12 +253,12 @@ def extended_encoder(encoder: Encoder, questions: Questions, counts: TableCounts
     )
 
 
-def zoneless_styles(name: str, settings: EncodingSettings) -> set[TimeStyle]:
+def zoneless_styles(name: str, settings: Settings) -> set[TimeStyle]:
     """The styles that need a zone beside zoned times. A bare date does only if it orders rows."""
     return {"zoneless", "date"} if name == settings.before else {"zoneless"}
 
 
-def _time_column(name: str, counts: ColumnCounts, settings: EncodingSettings) -> Column:
+def _time_column(name: str, counts: ColumnCounts, settings: Settings) -> Column:
     zoneless, unclear = zoneless_styles(name, settings), set[TimeStyle]()
     is_zoned, is_zoneless = "zoned" in counts.time_styles, bool(zoneless & counts.time_styles)
     if not settings.time_zone and is_zoned != is_zoneless:

@@ -37,15 +37,15 @@ def load_job(
     command: str,
     file: str | None,
     options: Mapping[str, Any],
-    saved_settings: Callable[[str, Mapping[str, Any]], SavedSettings | None],
+    saved_settings: Callable[[str, Mapping[str, Any], bool], SavedSettings | None],
     *,
     needs_output: bool = True,
 ) -> tuple[Job, dict[str, Any]]:
     """The job that a job file and overriding options describe, and the keys left for Beam.
 
     The job's paths come back absolute and with the date filled in. Its output is empty if it
-    neither has nor needs one. `saved_settings` takes a path and the job's values, and gives the
-    settings of the model that is there, if one is.
+    neither has nor needs one. `saved_settings` takes a path, the job's values and whether the job
+    is to replace what is there. It gives the settings of the model at that path, if one is.
     """
     kind, written = JOBS[command], _read_file(file) if file else {}
     overrides = {key: value for key, value in options.items() if value is not None}
@@ -57,10 +57,11 @@ def load_job(
 
     if "model" in kind.model_fields and isinstance(values.get("model"), str | os.PathLike):
         model = resolve("model", os.fspath(values["model"]))
-        if saved := saved_settings(model, values):
+        in_place = kind is FitJob and model == resolve("output", str(values.get("output")))
+        if saved := saved_settings(model, values, in_place):
             kind = RunFromModelJob if kind is RunJob else kind
             values = with_saved(values, saved, kind)
-        elif kind is FitJob and model == resolve("output", str(values.get("output"))):
+        elif in_place:
             del values["model"]  # The first of a series of fits, each of which replaces the last.
         else:
             raise no_model(model)

@@ -233,7 +233,8 @@ class Shard:
     def file_of(self, rows: Integers, value_of_file: Mapping[str, int]) -> Integers:
         """The value of each row's file, or -1 where that has none."""
         values = np.array([value_of_file.get(name, -1) for name in self.files], np.int64)
-        return values.take(self._arrays["runs"][1].take(self._runs_of(rows)))
+        files: Integers = self._arrays["runs"][1].take(self._runs_of(rows))
+        return values.take(files)
 
     def numbers(self, rows: Integers) -> Integers:
         """Which record of its file each row is, from 1."""

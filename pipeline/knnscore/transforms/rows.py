@@ -30,13 +30,17 @@ _ARROW_TYPES: dict[Any, pa.DataType] = {
 _BEAM_TYPES = {arrow: kind for kind, arrow in _ARROW_TYPES.items()} | {pa.large_string(): str}
 
 
+def has_schema(rows: beam.PCollection) -> bool:
+    kind = rows.element_type
+    return isinstance(kind, RowTypeConstraint) or bool(RowTypeConstraint.from_user_type(kind))
+
+
 def arrow_schema(rows: beam.PCollection, needed: Collection[str]) -> pa.Schema | None:
     """The `needed` fields of the elements, or None if they are not rows with a schema."""
-    kind = rows.element_type
-    if not isinstance(kind, RowTypeConstraint) and not RowTypeConstraint.from_user_type(kind):
+    if not has_schema(rows):
         return None
     wanted = set(map(fold, needed))
-    fields = schemas.named_fields_from_element_type(kind)
+    fields = schemas.named_fields_from_element_type(rows.element_type)
     return pa.schema(
         (name, _arrow_type(name, hint)) for name, hint in fields if fold(name) in wanted
     )

@@ -37,7 +37,7 @@ from knnscore.storage.options import store_options
 from knnscore.storage.workspace import Workspace
 from knnscore.targets import Target, target_for
 from knnscore.transforms.fit import BuildShards, SurveyReference
-from knnscore.transforms.rows import arrow_schema, to_rows, to_tables
+from knnscore.transforms.rows import arrow_schema, has_schema, to_rows, to_tables
 from knnscore.transforms.steps import PerProcess, Step
 from knnscore.validation.calibration import calibrated
 
@@ -123,7 +123,7 @@ class Score(beam.PTransform):
         fitting = Fitting.of(sources, settings)
         sample = sample_reference(fitting, sources)
         # A sample may lack some classes, and with probabilities each has a field in the rows.
-        if sample.is_doubtful or settings.probabilities:
+        if sample.is_doubtful or (settings.probabilities and has_schema(queries)):
             whole = settle_doubt(fitting, sources)
             sample = Sample(whole.encoder, whole.profile)
         if encoded_bytes(sources, sample.encoder) > _MOST_BYTES_IN_MEMORY:
