@@ -18,6 +18,7 @@ def read(values, notation=Notation.POINT):
         (" +1.5E3 ", 1500),
         ("\N{MINUS SIGN}.5", -0.5),
         ("5.", 5),
+        ("\uff0d\uff11\uff12.\uff15", -12.5),
         ("1,234,567.25", 1234567.25),
         ("1'234.5", 1234.5),
         ("12\N{NO-BREAK SPACE}345", 12345),

@@ -22,6 +22,8 @@ _MISSING = (
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
 _MINUS = "\N{MINUS SIGN}"
+# As East Asian keyboards type them. Unicode's own folding would also make 102 of ten squared.
+_FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,+-"}
 
 
 def number_pattern(mark: str) -> str:
@@ -66,7 +68,8 @@ def read_numbers(rows: Rows, name: str) -> Numbers:
     if rows.notation in (Notation.POINT, Notation.LIKELY_POINT):
         with suppress(pa.ArrowInvalid):
             return _plain(column)
-    return _written_by_people(pc.utf8_lower(pc.utf8_trim_whitespace(column)), rows, name)
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(column))
+    return _written_by_people(_replaced(text, _FULL_WIDTH), rows, name)
 
 
 def read_truths(rows: Rows, name: str) -> Numbers:
@@ -108,8 +111,12 @@ def _with_mark(text: pa.ChunkedArray, mark: str) -> NDArray[np.float64]:
     """The numbers in lower-case text, and NaN for all else."""
     text = pc.if_else(pc.match_substring_regex(text, f"^{number_pattern(mark)}$"), text, None)
     edits = {**dict.fromkeys(_OTHER_MARK[mark] + _SPACERS, ""), mark: ".", _MINUS: "-"}
+    return _plain(_replaced(text, edits)).values
+
+
+def _replaced(text: pa.ChunkedArray, edits: dict[str, str]) -> pa.ChunkedArray:
     written = stored_bytes(text.chunks)
     for old, new in edits.items():
         if old != new and old.encode() in written:
             text = pc.replace_substring(text, old, new)
-    return _plain(text).values
+    return text
