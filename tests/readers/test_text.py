@@ -115,28 +115,27 @@ def test_file_with_both_decimal_marks_asks(work):
 
 
 def test_each_bad_row_is_set_aside_with_its_reason_and_record(work):
-    bad = ["b,abc,1", "c,?,1", "d,N/A,1", "e,1", "f,1,2,3", "g,1,lots", "h,,1"]
-    queries = "\n".join(["key,x,y", "a,1,1", *bad, "i,2,NULL"])
+    bad = ["b,abc,1", "c,?,1", "d,N/A,1", "e,1", "f,1,2,3", "h,,1"]
+    queries = "\n".join(["key,x,y", "a,1,1", *bad, "i,2,NULL", "j,1,lots"])
     run = work.score("x,y\n1,0.5\n", queries, "--id key --max-rejected 1 --split-size 20")
-    assert run.column("key") == ["a", "i"]
+    assert run.column("key") == ["a", "i", "j"]
     assert run.table("rejected").drop_columns("source_file").to_pydict() == {
-        "source_row": [2, 3, 4, 5, 6, 7, 8],
-        "key": list("bcdefgh"),
+        "source_row": [2, 3, 4, 5, 6, 7],
+        "key": list("bcdefh"),
         "reason": [
             'not a number in "x"',
             'missing value in "x"',
             'missing value in "x"',
             "2 fields instead of 3",
             "4 fields instead of 3",
-            'not a number in "y"',
             'missing value in "x"',
         ],
         "raw_record": bad,
     }
-    assert run.metrics["rows"] == {"read": 9, "scored": 2, "rejected": 7, "labelled": 1}
+    assert run.metrics["rows"] == {"read": 9, "scored": 3, "rejected": 6, "labelled": 1}
     run = work.run("--id key --output strict")
-    run.assert_failed(3, "7 of 9 query rows", 'q.csv, row 2: "b,abc,1"', "--max-rejected")
-    assert len(pd.read_parquet(run.stderr.split()[-1])) == 7
+    run.assert_failed(3, "6 of 9 query rows", 'q.csv, row 2: "b,abc,1"', "--max-rejected")
+    assert len(pd.read_parquet(run.stderr.split()[-1])) == 6
 
 
 def test_one_bad_value_leaves_a_reference_column_numeric(work):

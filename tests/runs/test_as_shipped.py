@@ -42,5 +42,6 @@ def test_example_runs_twice(work, pytestconfig, name, key, least):
 
 def test_killed_runs_end_as_an_undisturbed_one(pytestconfig):
     script = pytestconfig.rootpath / "scripts/kill_test.py"
-    done = subprocess.run([sys.executable, script, "--kills=3"], capture_output=True, text=True)
-    assert "3 kills, each followed by identical output" in done.stdout, done.stderr
+    command = [sys.executable, script, "--kills=3", "--fit-kills=1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.count("each rerun to the same result") == 2, done.stderr

@@ -9,9 +9,9 @@ PROGRAM = """
 import multiprocessing, signal
 import numpy as np, pyarrow as pa
 import knnscore
-from knnscore_kernels import plain
+from knnscore_kernels import small
 
-plain._BUDGET_SECONDS = -1  # Small searches would otherwise not use TensorFlow.
+small._BUDGET_SECONDS = -1  # Small searches would otherwise compile nothing.
 TABLE = pa.table({"x": [1.0, 9.0], "y": [0.5, 1.5]})
 # Large and flat enough for a projection to be tried.
 random = np.random.default_rng(0)
@@ -55,7 +55,11 @@ score(model), search(index), run("parent")
 """
 
 
-@pytest.mark.parametrize("parent", ["", "model = fit()", SCORED], ids=["idle", "fitted", "scored"])
+@pytest.mark.parametrize(
+    "parent",
+    ["", "model = fit()", SCORED, f"small._BUDGET_SECONDS = 9{SCORED}"],
+    ids=["idle", "fitted", "scored", "scored without compiling"],
+)
 def test_forked_child_gives_the_right_answers_by_every_way_in(work, parent):
     work.write("t.csv", "x,y\n1,0.5\n9,1.5\n")
     done = subprocess.run([sys.executable, "-c", PROGRAM % parent], capture_output=True, text=True)
