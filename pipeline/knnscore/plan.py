@@ -133,7 +133,7 @@ def check_job(job: Job, encoder: Encoder, profile: Profile, queries: Sequence[So
     carried = carried_columns(queries, target)
     check_settings(target, carried)
     if job.memory:
-        Memory.of(job.memory).less(encoder.vocabulary_bytes, "This model")
+        Memory.of(job.memory).less(encoder.held_bytes, "This model")
     if isinstance(job, TuneJob):
         objective(job, target)
     if isinstance(job, ScoringJob) and job.require:

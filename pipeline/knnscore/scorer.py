@@ -167,7 +167,7 @@ class Scorer:
         if settings.neighbors:
             per_neighbor += _COPIES_OF_A_VALUE * (16 + max(shard.id_bytes for shard in shards))
         row_bytes = _BYTES_A_QUERY + 8 * _COPIES_OF_A_VALUE * values + settings.k * per_neighbor
-        memory = Memory.of(settings.memory).less(self.target.encoder.vocabulary_bytes, "This model")
+        memory = Memory.of(settings.memory).less(self.target.encoder.held_bytes, "This model")
         most_rows = batch_rows(values + settings.k) if len(shards) == 1 else _ROWS_OVER_SHARDS
         return most_rows, memory.batch_bytes(_BATCHES_IN_FLIGHT), row_bytes
 

@@ -329,3 +329,11 @@ def test_more_categories_than_the_memory_holds_are_refused(work, monkeypatch, fl
     monkeypatch.setattr(inference, "BYTES_A_CATEGORY", 4 << 20)
     refused = fit(work, f"--target price --missing impute --memory 1GiB --split-size 2kB {flags}")
     refused.assert_failed(2, "sale", "over 96 different values", "--memory")
+
+
+def test_more_columns_than_the_memory_holds_are_refused(work):
+    work.write(
+        "ref.parquet", pd.DataFrame(np.random.default_rng(0).random((9, 4000))).add_prefix("x")
+    )
+    refused = work.cli("fit --reference ref.parquet --target x0 --output model --memory 1GiB")
+    refused.assert_failed(2, "Raise --memory to 1037MiB")

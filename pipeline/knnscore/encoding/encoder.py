@@ -23,6 +23,8 @@ from knnscore.values.vocabulary import Vocabulary
 from knnscore_kernels.contract import MetricName
 
 BYTES_A_CATEGORY = 400
+_BYTES_A_COLUMN = 48 << 10  # Its statistics and drift baseline, in each step that holds them.
+_FREE_COLUMNS = 1000  # The least memory has room for these.
 
 
 class Conditions(NamedTuple):
@@ -83,10 +85,11 @@ class Encoder:
         return [self.target, *self.features, *self.match, *others]
 
     @cached_property
-    def vocabulary_bytes(self) -> int:
-        """About what it takes to hold the categories, and the tables that look them up."""
+    def held_bytes(self) -> int:
+        """About what it takes to hold the columns, their categories, and the tables of those."""
         names = (one.vocabulary.names for one in self.columns if one.vocabulary)
-        return sum(BYTES_A_CATEGORY * len(some) + 4 * sum(map(len, some)) for some in names)
+        categories = sum(BYTES_A_CATEGORY * len(some) + 4 * sum(map(len, some)) for some in names)
+        return categories + _BYTES_A_COLUMN * max(len(self.columns) - _FREE_COLUMNS, 0)
 
     def check_types(self, stored: StoredTypes) -> None:
         """Refuses a source, of the reference or of queries, whose columns cannot be read so."""

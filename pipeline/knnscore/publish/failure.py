@@ -40,7 +40,7 @@ def explaining_system_errors() -> Iterator[None]:
         ) from error
     except MemoryError as error:
         raise KnnscoreError(
-            "The run is out of memory.\nGive it more, or use a smaller reference."
+            "The run is out of memory.\nGive it more, or set --memory to what it has."
         ) from error
 
 
@@ -49,7 +49,7 @@ def _record(folder: OutputFolder, error: KnnscoreError) -> None:
         path = f"{folder.work}/{FAILURE}_{REJECTED_REFERENCE}.parquet"
         with part_writer(path) as writer:
             writer.write(error.rejected)
-        error.args = (f"{error}\nThey are listed in {path}",)
+        error.args = (f"{error}\nThe rejected rows are listed in {path}",)
     reason = {"exit_code": error.exit_code, "message": str(error)}
     folder.write(_path(folder), to_bytes(reason))
 
