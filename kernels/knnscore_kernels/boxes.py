@@ -65,18 +65,6 @@ class Boxes:
         groups, size = self.levels[-1].shape[1:3]
         return padded(placed, count, groups * size, fill=fill).reshape(count, groups, size)
 
-    def top_boxes(self) -> Array:
-        """One node, [groups, 2, size, 32], whose boxes hold every point."""
-        depth = min(1, len(self.levels) - 2)
-        count = -(-len(self.order) // LANES ** (len(self.levels) - 1 - depth))
-        corners = self.levels[depth].transpose(2, 0, 4, 1, 3)
-        lows, highs = corners.reshape(2, -1, *corners.shape[3:])[:, :count]
-        starts = np.arange(0, count, bucket(-(-count // LANES)))
-        node: Array = _nodes(np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts))[
-            0
-        ]
-        return node
-
     def rows_visited(self, groups: Integers | None) -> float:
         """Estimates how many points a search measures, taking some of them as queries.
 

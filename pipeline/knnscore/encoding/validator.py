@@ -31,12 +31,6 @@ class RowValidator:
         self.good[indices] = False
         self._reasons.update(dict.fromkeys(indices.tolist(), reason))
 
-    def reject_usable(self, bad: NDArray[np.bool_], reason: str) -> None:
-        """As `reject`, with one mark for each row that is still good."""
-        marks = self.good.copy()
-        marks[self.good] = bad
-        self.reject(marks, reason)
-
     def reject_missing(self, missing: ArrayLike, name: str) -> None:
         self.reject(missing, f"{GAP} {quoted(name)}")
 
